@@ -83,7 +83,7 @@ def adapt(detector: Any, class_names: Sequence[str], config: Any) -> nn.Module:
     detector.to(memory_format=torch.channels_last)
     _keep_heads_in_float32(detector)
     if config.recompute_activations:
-        _recompute_activations(detector)
+        recompute_activations(detector)
     if detector.config.model_type not in PROMPTED:
         return ClosedSetAdapter(detector, class_names, config.fixed_size and tuple(config.fixed_size))
     tokenizer = AutoTokenizer.from_pretrained(config.base_model, revision=config.base_revision, trust_remote_code=False)
@@ -115,7 +115,7 @@ def _in_float32(forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor
         return forward(features.float())
 
 
-def _recompute_activations(detector: nn.Module) -> None:
+def recompute_activations(detector: nn.Module) -> None:
     """transformers' own switch acts only in training mode, which a frozen detector never enters."""
     for name, module in detector.named_modules():
         if isinstance(module, nn.ModuleList) and name.endswith(("encoder.layers", "decoder.layers", "blocks")):
