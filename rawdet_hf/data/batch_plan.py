@@ -16,7 +16,7 @@ class PlannedBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """This process's micro-batches, from `start` to `steps`. All processes together take `batch_size` frames a step."""
+    """This process's share of the `batch_size` frames of each step, from `start` to `steps`."""
 
     groups: Sequence[int]  # one for each frame; a batch stays within one group, which keeps its padding small
     batch_size: int
@@ -24,22 +24,20 @@ class TrainingPlan:
     short_sides: Sequence[int] = ()  # each step draws one
     seed: int = 0
     start: int = 0
-    accumulation: int = 1
     processes: int = 1
     rank: int = 0
 
     def __len__(self) -> int:
-        return (self.steps - self.start) * self.accumulation
+        return self.steps - self.start
 
     def __iter__(self) -> Iterator[PlannedBatch]:
         batches = (batch for epoch in count() for batch in self._epoch(epoch))
         for step, batch in islice(enumerate(batches), self.start, self.steps):
             random = np.random.default_rng([self.seed, 1, step])
             short_side = int(random.choice(self.short_sides)) if self.short_sides else None
-            parts = batch.reshape(self.processes, self.accumulation, -1)
-            seeds = random.integers(2**62, size=parts.shape[:2])
-            for part, seed in zip(parts[self.rank], seeds[self.rank], strict=True):
-                yield PlannedBatch(tuple(part.tolist()), int(seed), short_side)
+            share = batch.reshape(self.processes, -1)[self.rank]
+            seed = random.integers(2**62, size=self.processes)[self.rank]
+            yield PlannedBatch(tuple(share.tolist()), int(seed), short_side)
 
     def _epoch(self, epoch: int) -> np.ndarray:
         """steps×batch_size. The last batch of each group is filled from its first frames."""

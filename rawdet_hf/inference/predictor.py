@@ -1,12 +1,13 @@
 """A model, ready to turn frames into boxes."""
 
+import sys
 from collections.abc import Sequence
 
 import torch
 
 from rawdet_hf.allocator import keep_freed_memory
 from rawdet_hf.data.batching import batch_frames
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.errors import LESS_MEMORY, RawDetError, is_out_of_memory
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.models.detector import RawDetector
 from rawdet_hf.models.precision import autocast, choose_precision
@@ -20,6 +21,7 @@ class Predictor:
         self.model = model
         self.processor = processor
         self.precision = choose_precision(precision, model.device)
+        self.frames_that_fit = sys.maxsize  # lowered when the device runs out of memory
         if model.device.type == "cpu":
             keep_freed_memory()
 
@@ -45,9 +47,27 @@ class Predictor:
             raise RawDetError(f"--threshold cannot be {threshold}; choose a score from 0 to 1")
         return self.predict(frames, threshold)
 
-    @torch.no_grad()
     def predict(self, frames: Sequence[RawFrame], threshold: float, whole: RawFrame | None = None) -> list[Prediction]:
         """Where `frames` are tiles, per-frame statistics come from `whole`, the fitted frame that holds them."""
+        found: list[Prediction] = []
+        while part := frames[len(found) :][: self.frames_that_fit]:
+            try:
+                found += self._predict_at_once(part, threshold, whole)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(part) == 1:
+                    size = "×".join(map(str, part[0].planes.shape[:0:-1]))
+                    raise RawDetError(
+                        f"out of memory on {self.model.device} for one {size} frame; {LESS_MEMORY}"
+                    ) from None
+                self.frames_that_fit = len(part) // 2
+        return found
+
+    @torch.no_grad()
+    def _predict_at_once(
+        self, frames: Sequence[RawFrame], threshold: float, whole: RawFrame | None
+    ) -> list[Prediction]:
         device = self.model.device
         inputs = {name: tensor.to(device) for name, tensor in batch_frames(frames, self.processor.size_divisor).items()}
         if whole is not None:

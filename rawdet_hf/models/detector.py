@@ -49,6 +49,7 @@ class RawDetectorOutput(ModelOutput):
     scores: Tensor | None = None  # B×K
     class_labels: Tensor | None = None  # B×K, −1 on padding
     image_sizes: Tensor | None = None  # B×2
+    loss_divisors: Losses | None = None  # what each term is a mean over, such as the objects; if None, the frames
 
 
 class RawInputModel(PublishableModel, RawPreTrainedModel):
@@ -95,6 +96,7 @@ class RawDetector(RawInputModel):
     """A subclass builds its parts, calls `post_init()`, and implements `detect`."""
 
     config_class = RawDetectorConfig
+    has_several_divisors = False  # its loss terms are means over different things
 
     def detect(
         self, images: Tensor, image_sizes: Tensor, targets: Targets | None, predict: bool
@@ -121,7 +123,8 @@ class RawDetector(RawInputModel):
         losses, found = self.detect(images, image_sizes, targets, predict=labels is None or not self.training)
         outputs: dict[str, Any] = {}
         if losses is not None:
-            outputs.update(loss=torch.stack(list(losses.values())).sum(), loss_dict=losses)
+            outputs["loss_divisors"] = getattr(losses, "divisors", None)
+            outputs.update(loss=torch.stack(list(losses.values())).sum(), loss_dict=dict(losses))
         if found is not None:
             outputs.update(boxes=found.boxes, scores=found.scores, class_labels=found.classes, image_sizes=image_sizes)
         return RawDetectorOutput(**outputs)

@@ -1,5 +1,8 @@
 """Loss terms for every anchor at once. Callers mask, sum and divide them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, distributed
 from torch.nn import functional
@@ -7,6 +10,7 @@ from torch.nn import functional
 from rawdet_hf.ops.assignment import IGNORED
 
 FOCAL_ALPHA = 0.25
+_ranks_in_step = True
 
 
 def focal_loss(logits: Tensor, classes: Tensor) -> Tensor:
@@ -39,10 +43,35 @@ def distribution_focal_loss(logits: Tensor, values: Tensor) -> Tensor:
 def mean_over_ranks(value: Tensor, training: bool) -> Tensor:
     """A loss's divisor, shared by all processes. Outside training they may not be in step, so each keeps its own."""
     value = value.detach().float()
-    if training and distributed.is_available() and distributed.is_initialized():
+    if training and _ranks_in_step and distributed.is_available() and distributed.is_initialized():
         value = value / distributed.get_world_size()
         distributed.all_reduce(value)
     return value
+
+
+@contextmanager
+def ranks_apart() -> Iterator[None]:
+    """For a training pass that the other processes may not finish."""
+    global _ranks_in_step
+    _ranks_in_step = False
+    try:
+        yield
+    finally:
+        _ranks_in_step = True
+
+
+class MeanLosses(dict[str, Tensor]):
+    """Loss terms that keep their divisors, so that the passes of a split batch can be weighted by them."""
+
+    divisors: dict[str, Tensor]
+
+
+def divided(sums: dict[str, Tensor], divisor: Tensor, **other_divisors: Tensor) -> MeanLosses:
+    """Each sum over the divisor of its name, or else over `divisor`. A divisor under 1 counts as 1."""
+    divisors = {name: other_divisors.get(name, divisor).detach() for name in sums}
+    losses = MeanLosses({name: value / divisors[name].clamp(min=1) for name, value in sums.items()})
+    losses.divisors = divisors
+    return losses
 
 
 def _as_absent(logits: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rawdet_hf.ops.assignment import BACKGROUND, matched_classes
 from rawdet_hf.ops.boxes import extents, generalized_iou, take, to_centre_form
-from rawdet_hf.ops.losses import focal_gain, focal_loss, mean_over_ranks
+from rawdet_hf.ops.losses import divided, focal_gain, focal_loss, mean_over_ranks
 from rawdet_hf.ops.structures import Targets
 
 CLASS_WEIGHT, L1_WEIGHT, GIOU_WEIGHT = 2.0, 5.0, 2.0
@@ -49,9 +49,9 @@ def set_loss(
         "l1": L1_WEIGHT * (found - take(wanted, matches)).abs().sum(-1) * matched,
         "giou": GIOU_WEIGHT * (1 - generalized_iou(boxes, take(targets.boxes, matches))) * matched,
     }
-    count = mean_over_ranks(matched.sum() / stages, training).clamp(min=1)
-    sums = {name: (values.reshape(stages, -1).sum(1) / count).unbind() for name, values in terms.items()}
-    return {prefix + name: sums[name][stage] for stage, prefix in enumerate(prefixes) for name in sums}
+    sums = {name: values.reshape(stages, -1).sum(1).unbind() for name, values in terms.items()}
+    named = {prefix + name: sums[name][stage] for stage, prefix in enumerate(prefixes) for name in sums}
+    return divided(named, mean_over_ranks(matched.sum() / stages, training))
 
 
 @torch.library.custom_op("rawdet::match", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))

@@ -18,18 +18,20 @@ from rawdet_hf.inference.evaluating import check_protocol, predict_dataset, scor
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.compiling import compile_dense_parts
 from rawdet_hf.models.frozen.detector import FrozenDetector
+from rawdet_hf.models.frozen.stock import recompute_activations
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.reports.examples import draw_examples
 from rawdet_hf.training.assembly import new_model, new_processor
 from rawdet_hf.training.detection_batches import DetectionBatches
 from rawdet_hf.training.finishing import describe_run, end_run, pushes
 from rawdet_hf.training.launching import precision_of, start_accelerator
-from rawdet_hf.training.loop import History, Task, fit
+from rawdet_hf.training.loop import fit
 from rawdet_hf.training.options import Recipe, TrainOptions
 from rawdet_hf.training.probing import Probed
 from rawdet_hf.training.recipes import load_recipe
 from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.training.self_labelling import needs_self_labels, self_labelled
+from rawdet_hf.training.task import History, Task
 
 
 def train(recipe: str | Path, **options: Any) -> dict[str, Any]:
@@ -68,10 +70,14 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
     if unlabelled:
         training = self_labelled(training, predictor, options, accelerator)
     batches = DetectionBatches(training, processor, options, accelerator)
-    task = Task(model, batches.steps, batches, validations=options.validations, training_mode=not stays_as_it_is)
+    task = Task(model, batches.steps, batches, batches.largest, training_mode=not stays_as_it_is)
+    task.has_several_divisors = model.has_several_divisors
     if options.probe and all(n.startswith("quantizer.") for n, w in model.named_parameters() if w.requires_grad):
         task.model = Probed(model)
+    elif isinstance(model, FrozenDetector) and not model.config.recompute_activations:
+        task.recompute = lambda: recompute_activations(model.stock)
     if held_out is not None:
+        task.validations = options.validations
         task.validate = lambda history: _validate(predictor, held_out, history, accelerator, run)
 
     history = fit(task, options, accelerator, run, settings, options.checkpoint_every)

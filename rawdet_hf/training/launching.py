@@ -1,9 +1,10 @@
 """Starting Accelerate, in one process or many."""
 
 import os
+from datetime import timedelta
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 
 from rawdet_hf.allocator import keep_freed_memory
@@ -11,6 +12,9 @@ from rawdet_hf.errors import RawDetError, unknown_name
 from rawdet_hf.models.precision import choose_device, choose_precision
 from rawdet_hf.options import require_positive
 from rawdet_hf.training.options import Optimization, RunOptions
+
+# How long processes wait for one that downloads or scores. NCCL's own ten minutes do not see ImageNet arrive.
+PATIENCE = timedelta(days=7)
 
 
 def start_accelerator(run: RunOptions, optimization: Optimization) -> Accelerator:
@@ -31,7 +35,10 @@ def start_accelerator(run: RunOptions, optimization: Optimization) -> Accelerato
         mixed_precision="no" if precision == "fp32" else precision,
         log_with=list(run.report_to) or None,
         project_dir=run.out / "logs",
-        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)],
+        kwargs_handlers=[
+            DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True),
+            InitProcessGroupKwargs(backend=None, timeout=PATIENCE),
+        ],
     )
     parts = accelerator.num_processes * optimization.accumulation
     if optimization.batch_size % parts:
@@ -40,6 +47,11 @@ def start_accelerator(run: RunOptions, optimization: Optimization) -> Accelerato
             f"{optimization.accumulation} passes; make --batch-size a multiple of {parts}"
         )
     return accelerator
+
+
+def device_of(accelerator: Accelerator) -> torch.device:
+    """With its index, since a bare "cuda" means the first GPU to any other thread."""
+    return torch.empty(0, device=accelerator.device).device
 
 
 def precision_of(accelerator: Accelerator) -> str:

@@ -46,14 +46,19 @@ class Mixer:
         if random.random() < recipe.mosaic:
             scale = random.uniform(*SCALES)
             parts = [draw(index, scale), *(draw(scale=scale) for _ in range(3))]
-            size = short_side, round(short_side * recipe.max_aspect)
-            size = size[::-1] if parts[0].frame.size[0] > parts[0].frame.size[1] else size
+            size = canvas_size(short_side, recipe, parts[0].frame.size)
             centre = (random.uniform(0.25, 0.75, 2) * size).astype(int).tolist()
             # A curve that adapts to each frame would crush the darker parts.
             example = mosaic(parts, size, centre, recipe.curve == "auto" or recipe.log_range == "frame")
         else:
             example = draw(index)
         return mix_up(example, draw(), random) if random.random() < recipe.mixup else example
+
+
+def canvas_size(short_side: int, recipe: Recipe, first: tuple[int, int]) -> tuple[int, int]:
+    """A mosaic's height and width. It has the orientation of its `first` frame's size."""
+    size = short_side, round(short_side * recipe.max_aspect)
+    return size[::-1] if first[0] > first[1] else size
 
 
 def mosaic(parts: Sequence[Example], size: tuple[int, int], centre: Sequence[int], level: bool = False) -> Example:

@@ -42,7 +42,11 @@ def build_optimizer(model: nn.Module, options: Optimization) -> torch.optim.Opti
         for (rate, decay), params in members.items()
     ]
     if options.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=options.momentum, nesterov=options.nesterov, fused=True)
+        optimizer = torch.optim.SGD(groups, momentum=options.momentum, nesterov=options.nesterov, fused=True)
+        # Fused SGD would make these unfilled, and leave them so if fp16's scaler skipped the first step.
+        for weight in weights.values() if options.momentum else ():
+            optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        return optimizer
     return torch.optim.AdamW(groups, betas=(options.momentum, 0.999), fused=True)
 
 

@@ -19,7 +19,9 @@ class Optimization:
     epochs: float = option(12, "the length of the run")
     steps: int | None = option(None, "the length in optimizer steps, in place of --epochs", metavar="N")
     batch_size: int = option(16, "frames in one optimizer step, over all processes", metavar="N")
-    accumulation: int = option(1, "split each step into this many passes, to save memory", metavar="N")
+    accumulation: int = option(
+        1, "split each step into at least this many passes; a run adds what its memory needs", metavar="N"
+    )
     optimizer: Literal["sgd", "adamw"] = option("adamw", "the optimizer")
     learning_rate: float = option(1e-4, "the peak rate", metavar="X")
     gamma_learning_rate: float | None = option(None, "the quantizer's (default: the same; auto: a fifth)", metavar="X")

@@ -13,6 +13,7 @@ from rawdet_hf.data.loader import default_workers, prefetched
 from rawdet_hf.data.picture_crops import erase, rand_augment, random_crop, read_planes
 from rawdet_hf.data.pictures import NO_CLASS, Picture, PictureSet, PictureStream
 from rawdet_hf.errors import RawDetError
+from rawdet_hf.training.launching import device_of
 from rawdet_hf.training.pretraining_options import PretrainOptions
 from rawdet_hf.training.uploads import Batch
 
@@ -26,9 +27,10 @@ class PictureBatches:
         self, pictures: PictureSet, classes: Sequence[int] | None, options: PretrainOptions, accelerator: Accelerator
     ) -> None:
         self.pictures, self.classes, self.options, self.accelerator = pictures, classes, options, accelerator
-        self.pass_size = options.batch_size // (accelerator.num_processes * options.accumulation)
-        if (options.mixup or options.cutmix) and self.pass_size % 2:
-            raise RawDetError(f"mixing takes pictures in pairs, but a pass has {self.pass_size}; change --batch-size")
+        self.share, self.device = options.batch_size // accelerator.num_processes, device_of(accelerator)
+        self.pass_multiple = 2 if options.mixup or options.cutmix else 1
+        if (size := self.share // options.accumulation) % self.pass_multiple:
+            raise RawDetError(f"mixing takes pictures in pairs, but a pass has {size}; change --batch-size")
         if not (options.steps or pictures.size):
             raise RawDetError(f"{options.data} does not state its size, so it has no epochs; give --steps")
         self.steps = options.steps or max(1, round(options.epochs * -(-(pictures.size or 0) // options.batch_size)))
@@ -38,6 +40,14 @@ class PictureBatches:
         jobs = self._streamed(train, start) if isinstance(train, PictureStream) else self._planned(train, start)
         return prefetched(self._load, jobs, workers)
 
+    def largest(self, count: int) -> Batch:
+        """All crops have one size, so any `count` of them are the largest."""
+        side = self.options.short_side
+        inputs = {"pictures": torch.full((1, 3, side, side), 128, dtype=torch.uint8).expand(count, -1, -1, -1)}
+        if self.classes is not None:
+            inputs["labels"] = torch.zeros(count, dtype=torch.long)
+        return Batch(inputs, ["grey"] * count)
+
     def _planned(self, pictures: Sequence[Picture], start: int) -> Iterator[Job]:
         plan = TrainingPlan(
             groups=[0] * len(pictures),
@@ -45,7 +55,6 @@ class PictureBatches:
             steps=self.steps,
             seed=self.options.seed,
             start=start,
-            accumulation=self.options.accumulation,
             processes=self.accelerator.num_processes,
             rank=self.accelerator.process_index,
         )
@@ -56,8 +65,8 @@ class PictureBatches:
         seed, rank = self.options.seed + start, self.accelerator.process_index
         pictures = stream.shuffled(seed, rank, self.accelerator.num_processes)
         rng = np.random.default_rng([seed, rank])
-        for _ in range((self.steps - start) * self.options.accumulation):
-            yield list(islice(pictures, self.pass_size)), int(rng.integers(2**62))
+        for _ in range(start, self.steps):
+            yield list(islice(pictures, self.share)), int(rng.integers(2**62))
 
     def _load(self, job: Job) -> Batch:
         pictures, rng = job[0], np.random.default_rng(job[1])
@@ -69,7 +78,7 @@ class PictureBatches:
         inputs = {"pictures": torch.from_numpy(np.stack([image.transpose(2, 0, 1) for image in images])).contiguous()}
         if self.classes is not None:
             inputs["labels"] = torch.tensor([self.classes[label] for label in labels])
-        return Batch(pinned(inputs, self.accelerator.device), [picture.name for picture in pictures])
+        return Batch(pinned(inputs, self.device), [picture.name for picture in pictures])
 
     def _crop(self, planes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         options = self.options

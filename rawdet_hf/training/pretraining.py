@@ -15,11 +15,12 @@ from rawdet_hf.reports.robustness import plot_robustness
 from rawdet_hf.training.distillation import Distillation, new_student
 from rawdet_hf.training.finishing import describe_run, end_run, pushes
 from rawdet_hf.training.launching import precision_of, start_accelerator
-from rawdet_hf.training.loop import Task, fit
+from rawdet_hf.training.loop import fit
 from rawdet_hf.training.picture_batches import PictureBatches
 from rawdet_hf.training.pretraining_options import RECIPE_FOLDER, PretrainOptions
 from rawdet_hf.training.recipes import load_recipe
 from rawdet_hf.training.run_folder import RunFolder
+from rawdet_hf.training.task import Task
 
 
 def pretrain(recipe: str | Path, **options: Any) -> dict[str, Any]:
@@ -53,7 +54,8 @@ def run_pretraining(options: PretrainOptions) -> dict[str, Any]:
         )
 
     before = measure()
-    task = Task(Distillation(student, teacher, options), batches.steps, batches)
+    model = Distillation(student, teacher, options)
+    task = Task(model, batches.steps, batches, batches.largest, pass_multiple=batches.pass_multiple)
     history = fit(task, options, accelerator, run, settings, options.checkpoint_every)
     if accelerator.is_main_process:
         run.write_model(student, _processor(options))

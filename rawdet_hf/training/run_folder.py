@@ -41,7 +41,7 @@ class RunFolder:
         if names <= {self.settings_file.name, "logs"}:
             return  # it stopped before it had anything to keep
         for name, value in yaml.safe_load(recipe_text(settings)).items():
-            if stored.get(name, value) != value:
+            if name != "accumulation" and stored.get(name, value) != value:  # that one follows the device
                 raise RawDetError(
                     f"{self.path} holds a run with {name} = {stored[name]}, not {value}; "
                     "repeat its settings to resume it, or choose another --out"

@@ -23,9 +23,9 @@ def test_an_epoch_holds_every_frame_in_batches_of_one_group(groups, batch_size, 
 
 @given(groups, st.integers(0, 30))
 def test_resuming_skips_to_the_same_batches(groups, start):
-    plan = TrainingPlan(groups, 4, 30, short_sides=(64, 96), accumulation=2)
+    plan = TrainingPlan(groups, 4, 30, short_sides=(64, 96))
     resumed = replace(plan, start=start)
-    assert list(resumed) == list(plan)[2 * start :]
+    assert list(resumed) == list(plan)[start:]
     assert len(resumed) == len(list(resumed))
 
 

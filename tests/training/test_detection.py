@@ -1,4 +1,3 @@
-import csv
 import json
 import pickle
 import signal
@@ -8,9 +7,8 @@ import sys
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
 from support import training
-from support.training import arguments, launch_two
+from support.training import arguments, history, launch_two, weights
 
 import rawdet_hf
 from rawdet_hf.cli.main import main
@@ -21,14 +19,6 @@ from rawdet_hf.training.recipes import load_recipe
 
 VARIED = ["--curve", "log-gamma", "--min-scale", "0.5", "--accumulation", "2", "--ema-decay", "0.9"]
 VARIED += ["--config", "neck_channels=16", "drop_path_rate=0.3"]
-
-
-def weights(run):
-    return load_file(run / "model.safetensors")
-
-
-def history(run):
-    return list(csv.DictReader((run / "history.csv").read_text().splitlines()))
 
 
 def metrics(path):

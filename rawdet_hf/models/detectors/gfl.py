@@ -9,7 +9,7 @@ from rawdet_hf.models.detectors.dense import DenseConfig, DenseDetector, DenseOu
 from rawdet_hf.ops.anchors import Anchors
 from rawdet_hf.ops.assignment import assign_adaptively, matched_classes
 from rawdet_hf.ops.boxes import generalized_iou, iou, take
-from rawdet_hf.ops.losses import distribution_focal_loss, mean_over_ranks, quality_focal_loss
+from rawdet_hf.ops.losses import distribution_focal_loss, divided, mean_over_ranks, quality_focal_loss
 from rawdet_hf.ops.structures import Targets
 
 GIOU_WEIGHT, DISTRIBUTION_WEIGHT = 2.0, 0.25
@@ -23,6 +23,7 @@ class GFLConfig(DenseConfig):
 
 class GFL(DenseDetector):
     config_class = GFLConfig
+    has_several_divisors = True
 
     def __init__(self, config: GFLConfig) -> None:
         if len(config.anchor_scales) * len(config.anchor_ratios) != 1:
@@ -46,12 +47,13 @@ class GFL(DenseDetector):
 
         weights = outputs.logits.detach().amax(-1).sigmoid() * positive
         totals = torch.stack([positive.sum(1).clamp(min=1).sum(), weights.sum()])
-        count, weight = mean_over_ranks(totals, self.training).clamp(min=1)
-        return {
-            "class": classes.sum() / count,
-            "box": GIOU_WEIGHT * ((1 - generalized_iou(boxes, wanted)) * weights).sum() / weight,
-            "distribution": DISTRIBUTION_WEIGHT * (spread * weights).sum() / weight,
+        count, weight = mean_over_ranks(totals, self.training)
+        sums = {
+            "class": classes.sum(),
+            "box": GIOU_WEIGHT * ((1 - generalized_iou(boxes, wanted)) * weights).sum(),
+            "distribution": DISTRIBUTION_WEIGHT * (spread * weights).sum(),
         }
+        return divided(sums, count, box=weight, distribution=weight)
 
 
 def _strides(anchors: Anchors) -> Tensor:

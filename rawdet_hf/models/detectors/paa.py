@@ -9,7 +9,7 @@ from rawdet_hf.models.detectors.dense import LEVELS, DenseConfig, DenseDetector,
 from rawdet_hf.ops.anchors import Anchors
 from rawdet_hf.ops.assignment import assign_by_iou, matched_classes
 from rawdet_hf.ops.boxes import EPSILON, clip, decode, generalized_iou, has_area, iou, take
-from rawdet_hf.ops.losses import focal_loss
+from rawdet_hf.ops.losses import divided, focal_loss
 from rawdet_hf.ops.mixture import keep_likely_positives
 from rawdet_hf.ops.selection import best_per_level, suppress_classes
 from rawdet_hf.ops.structures import Detections, Targets
@@ -27,6 +27,7 @@ class PAAConfig(DenseConfig):
 
 class PAA(DenseDetector):
     config_class = PAAConfig
+    has_several_divisors = True
 
     def __init__(self, config: PAAConfig) -> None:
         super().__init__(config, "pyramid", normed=True, quality=True)
@@ -47,11 +48,13 @@ class PAA(DenseDetector):
         count, overlaps = positive.sum(), iou(boxes.detach(), wanted) * positive
         quality_losses = functional.binary_cross_entropy_with_logits(outputs.quality, overlaps, reduction="none")
         class_losses = focal_loss(outputs.logits, matched_classes(matches, targets))
-        return {
-            "class": class_losses.sum() / count.clamp(min=len(matches)),
-            "box": (box_losses * overlaps).sum() / overlaps.sum().clamp(min=EPSILON),
-            "quality": QUALITY_WEIGHT * (quality_losses * positive).sum() / count.clamp(min=1),
+        weights = overlaps / EPSILON  # so that their sum may be far under 1
+        sums = {
+            "class": class_losses.sum(),
+            "box": (box_losses * weights).sum(),
+            "quality": QUALITY_WEIGHT * (quality_losses * positive).sum(),
         }
+        return divided(sums, count.clamp(min=len(matches)), box=weights.sum(), quality=count)
 
     @torch.no_grad()
     def select(self, outputs: DenseOutputs, anchors: Anchors, image_sizes: Tensor) -> Detections:

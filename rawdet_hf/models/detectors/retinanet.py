@@ -7,7 +7,7 @@ from rawdet_hf.models.detectors.dense import DenseConfig, DenseDetector, DenseOu
 from rawdet_hf.ops.anchors import Anchors
 from rawdet_hf.ops.assignment import assign_by_iou, matched_classes
 from rawdet_hf.ops.boxes import decode, encode, take
-from rawdet_hf.ops.losses import focal_loss
+from rawdet_hf.ops.losses import divided, focal_loss
 from rawdet_hf.ops.structures import Targets
 
 
@@ -34,9 +34,6 @@ class RetinaNet(DenseDetector):
         thresholds = self.config.positive_iou, self.config.negative_iou
         matches = assign_by_iou(anchors.boxes, anchors.usable(image_sizes), targets, *thresholds, rescue=0)
         positive = matches >= 0
-        count = positive.sum(1).clamp(min=1).sum()
         errors = (outputs.regression - encode(anchors.boxes, take(targets.boxes, matches))).abs().sum(-1)
-        return {
-            "class": focal_loss(outputs.logits, matched_classes(matches, targets)).sum() / count,
-            "box": (errors * positive).sum() / count,
-        }
+        classes = focal_loss(outputs.logits, matched_classes(matches, targets))
+        return divided({"class": classes.sum(), "box": (errors * positive).sum()}, positive.sum(1).clamp(min=1).sum())

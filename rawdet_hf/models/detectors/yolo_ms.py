@@ -13,7 +13,7 @@ from rawdet_hf.models.layers import RARE_CLASS_BIAS
 from rawdet_hf.ops.assignment import matched_classes
 from rawdet_hf.ops.boxes import iou, take
 from rawdet_hf.ops.dynamic_assignment import Grid, assign_softly
-from rawdet_hf.ops.losses import mean_over_ranks, quality_focal_loss
+from rawdet_hf.ops.losses import divided, mean_over_ranks, quality_focal_loss
 from rawdet_hf.ops.penalised_iou import distance_iou
 from rawdet_hf.ops.structures import Targets
 
@@ -83,11 +83,11 @@ class YOLOMS(Yolo):
         matches = assign_softly(grid, boxes, logits, targets)
         wanted = take(targets.boxes, matches)
         quality = iou(boxes.detach(), wanted) * (matches >= 0)
-        weight = mean_over_ranks(quality.sum(), self.training).clamp(min=1)
-        return {
-            "class": quality_focal_loss(logits, matched_classes(matches, targets), quality).sum() / weight,
-            "box": BOX_WEIGHT * ((1 - distance_iou(boxes, wanted)) * quality).sum() / weight,
+        sums = {
+            "class": quality_focal_loss(logits, matched_classes(matches, targets), quality).sum(),
+            "box": BOX_WEIGHT * ((1 - distance_iou(boxes, wanted)) * quality).sum(),
         }
+        return divided(sums, mean_over_ranks(quality.sum(), self.training))
 
 
 def _inverted_bottleneck(width: int, kernel: int) -> nn.Sequential:

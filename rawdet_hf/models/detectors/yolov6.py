@@ -12,7 +12,7 @@ from rawdet_hf.models.folding import ConvUnit, RepUnit
 from rawdet_hf.models.layers import RARE_CLASS_BIAS
 from rawdet_hf.ops.boxes import take
 from rawdet_hf.ops.dynamic_assignment import Grid, assign_aligned
-from rawdet_hf.ops.losses import FOCAL_ALPHA, mean_over_ranks
+from rawdet_hf.ops.losses import FOCAL_ALPHA, divided, mean_over_ranks
 from rawdet_hf.ops.penalised_iou import scylla_iou
 from rawdet_hf.ops.structures import Targets
 
@@ -56,11 +56,11 @@ class YOLOv6(Yolo):
         boxes = self.decode(regression, grid)
         matches, quality = assign_aligned(grid, boxes, logits, targets, count=13, alpha=1.0)
         classes = varifocal_loss(logits, take(targets.classes, matches).masked_fill(matches < 0, -1), quality)
-        weight = mean_over_ranks(quality.sum(), self.training).clamp(min=1)
-        return {
-            "class": classes.sum() / weight,
-            "box": BOX_WEIGHT * ((1 - scylla_iou(boxes, take(targets.boxes, matches))) * quality).sum() / weight,
+        sums = {
+            "class": classes.sum(),
+            "box": BOX_WEIGHT * ((1 - scylla_iou(boxes, take(targets.boxes, matches))) * quality).sum(),
         }
+        return divided(sums, mean_over_ranks(quality.sum(), self.training))
 
 
 def varifocal_loss(logits: Tensor, classes: Tensor, quality: Tensor) -> Tensor:

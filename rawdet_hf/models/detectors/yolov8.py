@@ -19,7 +19,7 @@ from rawdet_hf.models.detectors.yolo_blocks import (
 from rawdet_hf.models.folding import ConvUnit
 from rawdet_hf.ops.boxes import take
 from rawdet_hf.ops.dynamic_assignment import Grid, assign_aligned
-from rawdet_hf.ops.losses import distribution_focal_loss, mean_over_ranks
+from rawdet_hf.ops.losses import distribution_focal_loss, divided, mean_over_ranks
 from rawdet_hf.ops.penalised_iou import complete_iou
 from rawdet_hf.ops.structures import Targets
 
@@ -90,9 +90,9 @@ class YOLOv8(Yolo):
         wanted = take(targets.boxes, matches)
         distances = torch.cat([grid.points - wanted[..., :2], wanted[..., 2:] - grid.points], -1) / grid.strides
         spread = distribution_focal_loss(regression.unflatten(-1, (4, BINS)), distances.clamp(0, BINS - 1.01))
-        weight = mean_over_ranks(quality.sum(), self.training).clamp(min=1)
-        return {
-            "class": CLASS_WEIGHT * class_cross_entropy(logits, take(targets.classes, matches), quality).sum() / weight,
-            "box": BOX_WEIGHT * ((1 - complete_iou(boxes, wanted)) * quality).sum() / weight,
-            "distribution": DISTRIBUTION_WEIGHT * (spread.mean(-1) * quality).sum() / weight,
+        sums = {
+            "class": CLASS_WEIGHT * class_cross_entropy(logits, take(targets.classes, matches), quality).sum(),
+            "box": BOX_WEIGHT * ((1 - complete_iou(boxes, wanted)) * quality).sum(),
+            "distribution": DISTRIBUTION_WEIGHT * (spread.mean(-1) * quality).sum(),
         }
+        return divided(sums, mean_over_ranks(quality.sum(), self.training))

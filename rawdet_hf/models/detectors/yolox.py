@@ -20,7 +20,7 @@ from rawdet_hf.models.folding import ConvUnit
 from rawdet_hf.models.layers import RARE_CLASS_BIAS
 from rawdet_hf.ops.boxes import from_centre_form, iou, take
 from rawdet_hf.ops.dynamic_assignment import Grid, assign_by_transport
-from rawdet_hf.ops.losses import mean_over_ranks
+from rawdet_hf.ops.losses import divided, mean_over_ranks
 from rawdet_hf.ops.structures import Detections, Targets
 
 BOX_WEIGHT = 5.0
@@ -96,9 +96,9 @@ class YOLOX(Yolo):
         matches = assign_by_transport(grid, boxes, scores, targets)
         positive, overlaps = matches >= 0, iou(boxes, take(targets.boxes, matches))
         classes = class_cross_entropy(logits, take(targets.classes, matches), overlaps.detach())
-        count = mean_over_ranks(positive.sum(), self.training).clamp(min=1)
-        return {
-            "objectness": (functional.softplus(objectness) - objectness * positive).sum() / count,
-            "class": (classes * positive).sum() / count,
-            "box": BOX_WEIGHT * ((1 - overlaps.square()) * positive).sum() / count,
+        sums = {
+            "objectness": (functional.softplus(objectness) - objectness * positive).sum(),
+            "class": (classes * positive).sum(),
+            "box": BOX_WEIGHT * ((1 - overlaps.square()) * positive).sum(),
         }
+        return divided(sums, mean_over_ranks(positive.sum(), self.training))

@@ -1,0 +1,58 @@
+"""The state after the last whole step, which can be written at any moment, from any thread."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object
+from torch import nn
+
+from rawdet_hf.errors import RawDetError
+from rawdet_hf.training.batch_norms import running_statistics
+from rawdet_hf.training.run_folder import RunFolder
+from rawdet_hf.training.task import History
+
+
+class Checkpoint:
+    def __init__(self, run: RunFolder, model: nn.Module, parts: dict[str, Any], accelerator: Accelerator) -> None:
+        """Restores `model` and `parts` from the run's checkpoint, if it has one. Every process must make one."""
+        self.run, self.parts, self.is_writer = run, parts, accelerator.is_main_process
+        state = run.read_checkpoint() or {"history": []}
+        for name, part in {"model": model, **parts}.items():
+            if name in state:  # the scaler comes and goes with the precision
+                part.load_state_dict(state[name])
+        self.history: History = state["history"]
+        # This also waits until every process has checked the folder, before one writes to it.
+        if len(set(gather_object([len(self.history)]))) > 1:
+            raise RawDetError(
+                f"the machines see different checkpoints in {run.path}; put --out on a disk that all share"
+            )
+        self.written_steps, self.written_at = len(self.history), time.monotonic()
+        self._lock, self._is_whole = threading.Lock(), True
+        # A pass leaves these tensors as they are, all but the statistics, which are therefore copies.
+        self._weights, statistics = model.state_dict(), running_statistics(model)
+        self._live, self._settled = [*statistics.values()], [value.clone() for value in statistics.values()]
+        self._weights.update(zip(statistics, self._settled, strict=True))
+
+    @contextmanager
+    def advancing(self) -> Iterator[None]:
+        """The block updates the weights and adds the step's row to `history`."""
+        with self._lock:
+            self._is_whole = False  # and so it stays if the block is cut off
+            yield
+            if self._live:
+                torch._foreach_copy_(self._settled, self._live)
+            self._is_whole = True
+
+    def write(self) -> None:
+        with self._lock:
+            if not self._is_whole or len(self.history) == self.written_steps:
+                return
+            if self.is_writer:
+                states = {name: part.state_dict() for name, part in self.parts.items()}
+                self.run.write_checkpoint({"history": self.history, "model": self._weights, **states})
+            self.written_steps, self.written_at = len(self.history), time.monotonic()
