@@ -17,20 +17,30 @@ from rawdet_hf.inference.describing.calls import Request
 
 MAX_PNG_BYTES = 10 << 20  # services take about 20 MB a request, and base64 adds a third
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+_FILTERED = ("content_filter", "content_policy_violation")
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")  # found in the finish reasons of failures
+
+
+class _Part(msgspec.Struct):
+    type: str = "text"
+    text: str | None = None
+    refusal: str | None = None
 
 
 class _Message(msgspec.Struct):
-    content: str | None = None
+    content: str | list[_Part | str] | None = None
     refusal: str | None = None
 
 
 class _Choice(msgspec.Struct):
     message: _Message | None = None
     finish_reason: str | None = None
+    error: Any = None
 
 
 class _Completion(msgspec.Struct):
-    choices: list[_Choice]
+    choices: list[_Choice] | None = None
+    error: Any = None
 
 
 class EndpointBackend:
@@ -84,7 +94,7 @@ class EndpointBackend:
                 temperature=openai.omit if request.temperature is None else request.temperature,
                 max_completion_tokens=self._max_tokens or openai.omit,
             )
-            return _reply(msgspec.json.decode(response.content, type=_Completion))
+            return self._reply(msgspec.json.decode(response.content, type=_Completion))
         except msgspec.DecodeError:
             return Reply("the answer is no chat completion (does --endpoint end in /v1?)", "failed")
         except openai.APITimeoutError:
@@ -93,7 +103,7 @@ class EndpointBackend:
             return Reply(f"no connection to {self._url} ({self._quote(error.__cause__)})", "failed")
         except openai.APIStatusError as error:
             status, said = error.status_code, f"HTTP {error.status_code} ({self._quote(error.message)})"
-            if error.code in ("content_filter", "content_policy_violation"):
+            if error.code in _FILTERED:
                 return Reply("", "refused")
             if status in (401, 403):
                 remedy = "put its key in RAWDET_API_KEY, or name the key's variable with --key-variable"
@@ -101,6 +111,21 @@ class EndpointBackend:
             if status < 400 or status in (404, 405):
                 raise RawDetError(f"{self._url} answered {said}; check the address and the model's name") from None
             return Reply(said + " (see --workers)" * (status == 429), "failed")
+
+    def _reply(self, completion: _Completion) -> Reply:
+        """Some providers report a failure with HTTP 200. Taken for a refusal or an answer, it would be stored."""
+        choice = completion.choices[0] if completion.choices else _Choice()
+        reason, error = (choice.finish_reason or "").lower(), completion.error or choice.error
+        text, refusal = _words(choice.message or _Message())
+        if reason.startswith(_FILTERED) or (isinstance(error, dict) and error.get("code") in _FILTERED):
+            return Reply(refusal, "refused")
+        if error or any(word in reason for word in _BROKEN_OFF):
+            return Reply(f"the server reports a failure ({self._quote(error or reason)})", "failed")
+        if not (reason or text or refusal):
+            return Reply("the answer holds no reply (does --endpoint end in /v1?)", "failed")
+        if reason in ("length", "max_tokens"):
+            return Reply(text or "", "cut off")
+        return Reply(refusal, "refused") if refusal or text is None else Reply(text)
 
     def _quote(self, said: object) -> str:
         """Some servers repeat the key in their errors."""
@@ -120,14 +145,13 @@ def _checked(url: str) -> str:
     return parts.geturl().rstrip("/").removesuffix("/chat/completions")
 
 
-def _reply(completion: _Completion) -> Reply:
-    choice = completion.choices[0] if completion.choices else _Choice()
-    reason, message = (choice.finish_reason or "").lower(), choice.message or _Message()
-    if reason in ("length", "max_tokens"):
-        return Reply(message.content or "", "cut off")
-    if message.refusal or message.content is None or reason.startswith("content_filter"):
-        return Reply(message.refusal or "", "refused")
-    return Reply(message.content)
+def _words(message: _Message) -> tuple[str | None, str]:
+    """The text and the refusal. Parts of other kinds, such as thoughts, are left out."""
+    if not isinstance(message.content, list):
+        return message.content, message.refusal or ""
+    parts = [_Part(text=part) if isinstance(part, str) else part for part in message.content]
+    texts = [part.text for part in parts if part.type in ("text", "output_text") and part.text is not None]
+    return "".join(texts) if texts else None, message.refusal or "".join(part.refusal or "" for part in parts)
 
 
 def _data_url(picture: Image.Image) -> str:

@@ -37,11 +37,33 @@ def ask(server, picture=None, **settings):
         (problem(503), "failed"),
         ((200, b"<html>Sign in</html>", {}), "failed"),
         ((200, {"error": "overloaded"}, {}), "failed"),
+        (completion("1: A", "error"), "failed"),
+        (completion(None, "error"), "failed"),
+        (completion("1: A", "abort"), "failed"),
+        (completion("", None), "failed"),
+        ((200, {"choices": []}, {}), "failed"),
+        ((200, {"choices": [{"message": {"content": "1: A"}, "error": {"code": 502}}]}, {}), "failed"),
+        ((200, {"choices": [{"message": {"content": ""}}], "error": {"code": 429}}, {}), "failed"),
+        (problem(200, code="content_filter"), "refused"),
+        (completion([{"type": "refusal", "refusal": "No."}]), "refused"),
+        (completion([{"type": "text", "text": "1: A"}], "length"), "cut off"),
     ],
 )
 def test_how_a_reply_ends(server, answer, ending):
     server.answer = lambda _: answer
     assert ask(server, retries=1).ending == ending
+
+
+def test_content_in_parts_is_joined_without_the_thoughts(server):
+    thought = {"type": "thinking", "text": "1: A bus?", "thinking": [{"type": "text", "text": "Hm."}]}
+    server.answer = lambda _: completion([thought, {"type": "text", "text": "1: A "}, {"type": "text", "text": "car"}])
+    assert ask(server) == Reply("1: A car")
+
+
+def test_a_failure_with_status_200_is_quoted_without_the_key(server, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "made-up-key")
+    server.answer = lambda seen: problem(200, f"no credit for {seen.headers['authorization']}")
+    assert "no credit for Bearer [key]" in ask(server, key_variable="MY_KEY").text
 
 
 def test_rate_limits_and_server_errors_are_waited_out(server):
