@@ -1,4 +1,4 @@
-"""Random access to a prepared dataset, in a folder or on the Hub, with no copy on disk."""
+"""Random access to a prepared dataset, in a folder or on the Hub."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -52,9 +52,8 @@ class FrameDataset:
         except RawDetError:
             raise
         except (RuntimeError, ValueError):
-            raise RawDetError(
-                f"{self._store.name}: {shard} is damaged at {labels.file_name}; delete it and prepare it again"
-            ) from None
+            remedy = self._store.remedy("delete it and prepare it again")
+            raise RawDetError(f"{self._store.name}: {shard} is damaged at {labels.file_name}; {remedy}") from None
         return Sample(
             replace(frame, size=labels.size, sensor=labels.sensor, time_of_day=time_of_day(labels.tags)), labels
         )
@@ -86,6 +85,8 @@ def open_dataset(
 ) -> FrameDataset:
     """Opens one split of a folder that `rawdet prepare` wrote, or of its copy on the Hub.
 
+    From the Hub, a shard is fetched into huggingface_hub's cache when one of its frames is first read.
+
     Args:
         config: "raw" or "srgb".
         sensors: Keeps only these sensors' frames. RAWDet-7's short names, such as "nikon", count too.
@@ -96,7 +97,7 @@ def open_dataset(
     """
     store = open_store(source)
     info = store.read_info()
-    _check_request(store.name, info, split, config, limit)
+    _check_request(store, info, split, config, limit)
     if whole_frames and info.is_sliced:
         if not info.tiling:
             raise RawDetError(f"{store.name} holds slices only; leave out --tile, or prepare it from the camera files")
@@ -106,7 +107,7 @@ def open_dataset(
     try:
         index = pq.ParquetFile(pa.BufferReader(store.read(index_path(config, split)))).read(use_threads=False)
     except pa.ArrowException:
-        raise RawDetError(f"{store.name}: its index is damaged; run `rawdet prepare` again") from None
+        raise RawDetError(f"{store.name}: its index is damaged; {store.remedy()}") from None
 
     frames = dict(enumerate(read_labels(index)))
     if labels is not None:
@@ -121,16 +122,14 @@ def open_dataset(
     return FrameDataset(info, split, config, kept, store, index.drop_columns("objects"), np.array(places))
 
 
-def _check_request(name: str, info: DatasetInfo, split: str, config: str, limit: int | None) -> None:
+def _check_request(store: Store, info: DatasetInfo, split: str, config: str, limit: int | None) -> None:
     if config not in ("raw", "srgb"):
         raise RawDetError(f"cannot open the {config} config; open raw and quantize it, or use `load_dataset`")
     if config not in info.configs:
-        raise RawDetError(
-            f"{name} has no {config} config; add it with `{info.command} SOURCE --out {name} --configs {config}`"
-        )
+        raise RawDetError(f"{store.name} has no {config} config; {store.remedy_for_config(config, info.command)}")
     if split not in info.splits:
         raise RawDetError(
-            f"{name} has no {split} split, only {', '.join(info.splits)}; "
+            f"{store.name} has no {split} split, only {', '.join(info.splits)}; "
             f"add labels with `{split}` in their file's name and run `rawdet prepare` again"
         )
     if limit is not None and limit < 1:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from rawdet_hf.data.annotations import read_json
-from rawdet_hf.data.store import open_store
+from rawdet_hf.data.store import MissingFileError, open_store
 from rawdet_hf.errors import RawDetError, unknown_name
 from rawdet_hf.files import staged
 
@@ -47,7 +47,7 @@ def read_descriptions(name: str, dataset: str) -> list[Description]:
     store = open_store(dataset)
     try:
         content = store.read(SHARD)
-    except RawDetError:
+    except MissingFileError:
         raise RawDetError(f"{name}: no such file, and {dataset} has no saved captions; check --references") from None
     saved = _parse(content, dataset)
     if not (rows := [row for row in saved if row.source == name]):
@@ -71,12 +71,14 @@ def save_descriptions(folder: Path, rows: Sequence[Description]) -> None:
 
 def card_configs(folder: Path) -> list[dict[str, Any]]:
     """The config's entry in the card's header, if the dataset has the config."""
-    if not (folder / SHARD).is_file():
-        return []
+    return [card_config((folder / SHARD).read_bytes())] if (folder / SHARD).is_file() else []
+
+
+def card_config(shard: bytes) -> dict[str, Any]:
     # `datasets` keys its cache on the header, so the header has to follow the file.
-    build = hashlib.sha256((folder / SHARD).read_bytes()).hexdigest()[:16]
+    build = hashlib.sha256(shard).hexdigest()[:16]
     description = f"Reference captions, {MODEL_LABELLED} where `labelling` says so; build {build}"
-    return [{"config_name": CONFIG, "data_files": [{"split": "test", "path": SHARD}], "description": description}]
+    return {"config_name": CONFIG, "data_files": [{"split": "test", "path": SHARD}], "description": description}
 
 
 def _parse(content: bytes | memoryview, dataset: str) -> list[Description]:

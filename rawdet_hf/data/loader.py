@@ -1,14 +1,16 @@
 """Makes batches ahead of the step that needs them."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 MAX_DEFAULT_WORKERS = 8
+_this_thread = threading.local()
 
 
 def default_workers(processes: int = 1) -> int:
@@ -23,13 +25,22 @@ def prefetched(load: Callable[[Job], Result], jobs: Iterable[Job], workers: int)
     share one index of the dataset, and cannot hang in LibRaw after a fork.
     """
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers)
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(workers, initializer=lambda: setattr(_this_thread, "abandoned", abandoned))
     try:
-        for job in jobs:
+        for number, job in enumerate(jobs):
             pending.append(pool.submit(load, job))
+            if not number:
+                wait(pending)  # alone, or it would share the connection with the downloads of all later jobs
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def abandonment() -> threading.Event:
+    """Is set once nobody waits for what this thread loads, so that downloads do not hold up the end of a run."""
+    return getattr(_this_thread, "abandoned", None) or threading.Event()

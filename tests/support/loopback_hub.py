@@ -7,10 +7,12 @@ import os
 import re
 import socket
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlparse
+from uuid import uuid4
 
 TOKEN, READ_TOKEN, USER = "hf_loopback_write", "hf_loopback_read", "you"
 LARGE_SUFFIXES = (".safetensors", ".parquet", ".png")
@@ -31,6 +33,7 @@ class Refusal(Exception):
 class Repo:
     private: bool = False
     commits: list = field(default_factory=lambda: [{}])  # the files after each
+    salt: str = field(default_factory=lambda: uuid4().hex)  # clients take equal hashes for equal files
 
     @property
     def files(self):
@@ -39,18 +42,22 @@ class Repo:
     def at(self, revision):
         """A commit's hash and its files."""
         for number, files in reversed(list(enumerate(self.commits))):
-            sha = hashlib.sha1(f"{id(self)} {number}".encode()).hexdigest()
+            sha = hashlib.sha1(f"{self.salt} {number}".encode()).hexdigest()
             if revision in (None, "main", sha):
                 return sha, files
         raise Refusal(404, "Invalid rev id", "RevisionNotFound")
 
 
 class LoopbackHub(ThreadingHTTPServer):
+    request_queue_size = 64  # many downloads begin at once
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.blobs = {}, {}  # by (kind, id), and by SHA-256
         self.received, self.sent = [], []  # each request's body; the name and length of each download
+        self.asked = []  # the method and the name of each request for a file
+        self.trouble = lambda method, path: None  # may give a status to answer with, "drop", or "cut" for half a body
         self.uploads_left = None  # large files that are accepted before uploads fail
 
     def __enter__(self):
@@ -127,7 +134,14 @@ class Handler(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.received.append(self.body)
         self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        if (found := FILE.fullmatch(unquote(url.path))) and found[5]:
+            self.server.asked.append((self.command, found[5]))
+        trouble = self.server.trouble(self.command, url.path)
+        if trouble == "drop":
+            return
         try:
+            if isinstance(trouble, int):
+                raise Refusal(trouble, "Try again later")
             status, content, headers = self.route(unquote(url.path), parse_qs(url.query))
         except Refusal as refusal:
             status, content, headers = refusal.answer
@@ -137,7 +151,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(content)
+            with suppress(ConnectionError):  # the client may have given up
+                self.wfile.write(content[: len(content) // 2] if trouble == "cut" else content)
 
     do_HEAD = do_POST = do_PUT = do_GET
 
