@@ -4,10 +4,12 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rawdet_hf.connection import why_not_fetched
 from rawdet_hf.data.info import INFO_FILE
 from rawdet_hf.data.sources.listing import Listing
 from rawdet_hf.data.sources.own import split_named
@@ -57,21 +59,40 @@ class PictureTable(_Rows, Sequence[Picture]):
 
 class PictureStream(_Rows):
     def __iter__(self) -> Iterator[Picture]:
-        return map(self._picture, self.rows)
+        with _explained():
+            yield from map(self._picture, self.rows)
 
     def shuffled(self, seed: int, rank: int, processes: int) -> Iterator[Picture]:
         """This process's share, in a new order each time round, without end."""
         from datasets.distributed import split_dataset_by_node
 
-        rows = split_dataset_by_node(self.rows.shuffle(seed=seed, buffer_size=SHUFFLE_BUFFER), rank, processes)
-        while True:
-            count = 0
-            for row in rows:
-                count += 1
-                yield self._picture(row)
-            if not count:
-                raise RawDetError("the stream has too few pictures to train on; leave out --streaming")
-            rows.set_epoch(rows.epoch + 1)
+        with _explained():
+            rows = self.rows.reshard() if self.rows.num_shards < processes else self.rows  # into row groups
+            # `split_dataset_by_node` alone has every process read every shard, unless their number divides evenly.
+            shares = min(rows.num_shards, processes)
+            turn, share = divmod(rank, shares)
+            rows = rows.shard(shares, share, contiguous=False).shuffle(seed=seed, buffer_size=SHUFFLE_BUFFER)
+            rows = split_dataset_by_node(rows, turn, len(range(share, processes, shares)))
+            while True:
+                count = 0
+                for row in rows:
+                    count += 1
+                    yield self._picture(row)
+                if not count:
+                    raise RawDetError("the stream has too few pictures to train on; leave out --streaming")
+                rows.set_epoch(rows.epoch + 1)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """`datasets` has retried a lost connection by then."""
+    try:
+        yield
+    except RawDetError:
+        raise
+    except Exception as error:  # of the HTTP library, or of whichever library reads the set's format
+        cause = why_not_fetched(error) or f"{' '.join(str(error).split())}; check the set's files and `hf auth login`"
+        raise RawDetError(f"the stream of pictures broke off: {cause}") from None
 
 
 def open_pictures(source: str, streaming: bool = False, limit: int | None = None) -> PictureSet:
@@ -127,6 +148,8 @@ def _open_dataset(source: str, streaming: bool, limit: int | None) -> PictureSet
     try:
         splits = datasets.load_dataset(source, streaming=streaming)
     except Exception as error:  # the HTTP library, and so its errors, differ between releases of huggingface_hub
+        if cause := why_not_fetched(error):
+            raise RawDetError(f"{source}: no folder of pictures, and it cannot be fetched: {cause}") from None
         raise RawDetError(
             f"{source}: no folder of pictures, and `datasets` cannot load it ({type(error).__name__}); "
             "check the name, the connection and, for a gated set such as ImageNet, `hf auth login`"

@@ -1,11 +1,15 @@
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
+import datasets
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.downloads import new_file
 from support.pictures import COLOURS, save_parquet, write_classes, write_picture
 
 from rawdet_hf.data.picture_crops import plan_fixed_crops, rand_augment, random_crop, read_planes
@@ -17,6 +21,7 @@ from rawdet_hf.errors import RawDetError
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
+    monkeypatch.setattr("datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN", 0, raising=False)  # 5 s after each round
 
 
 def names(pictures):
@@ -56,6 +61,56 @@ def test_a_dataset_gives_undecoded_pictures_with_their_classes(tmp_path, streami
     if streaming:
         first, second = (list(islice(pictures.train.shuffled(0, rank, 2), 18)) for rank in range(2))
         assert len(names(first[:9]) | names(second[:9])) == 18 and first[:9] != first[9:]
+
+
+def push_numbered(hub, folder, shards, rows, group_rows):
+    """A set whose pictures are named by their shard and row, and are never decoded."""
+    for split, count in (("train", shards), ("validation", 1)):
+        for shard in range(count):
+            cells = [{"bytes": bytes(500), "path": f"{shard}-{row}"} for row in range(rows)]
+            table = datasets.Dataset.from_dict({"image": cells}, datasets.Features(image=datasets.Image()))
+            file = new_file(folder / f"{split}-{shard:05d}-of-{count:05d}.parquet")
+            pq.write_table(table.data.table, file, row_group_size=group_rows)
+    hub.add("dataset", "you/pictures", folder)
+
+
+def one_round(pictures):
+    seen = set()
+    while (name := next(pictures).name) not in seen:
+        seen.add(name)
+    return seen
+
+
+@pytest.mark.parametrize(("shards", "limit"), [(7, None), (7, 10), (2, None)])
+def test_each_process_streams_only_its_own_shards(hub, tmp_path, shards, limit):
+    push_numbered(hub, tmp_path / "set", shards, rows=4, group_rows=2)
+    stream, shares, files = open_pictures("you/pictures", streaming=True, limit=limit).train, [], Counter()
+    for rank in range(4):
+        hub.sent.clear()
+        shares.append(one_round(stream.shuffled(0, rank, 4)))
+        assert len({name.partition("-")[0] for name in shares[-1]}) <= -(-shards // 4)
+        files.update({name for name, _ in hub.sent})
+    assert sum(map(len, shares)) == len(set().union(*shares)) == (limit or 4 * shards)
+    assert set(files.values()) == {1} or shards < 4  # then each reads the footers of all
+
+
+def test_processes_that_must_share_a_row_group_get_different_pictures(hub, tmp_path):
+    push_numbered(hub, tmp_path / "set", shards=2, rows=6, group_rows=6)
+    stream = open_pictures("you/pictures", streaming=True).train
+    shares = [names(islice(stream.shuffled(0, rank, 3), count)) for rank, count in enumerate((3, 6, 3))]
+    assert [len({name[0] for name in share}) for share in shares] == [1, 1, 1] and len(set().union(*shares)) == 12
+
+
+@pytest.mark.parametrize(("trouble", "cause"), [("cut", "connection to .* is lost"), (503, "keeps answering 503")])
+def test_a_stream_that_breaks_off_says_why(hub, tmp_path, monkeypatch, trouble, cause):
+    push_numbered(hub, tmp_path / "set", shards=1, rows=2, group_rows=2)
+    pictures = open_pictures("you/pictures", streaming=True)
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    monkeypatch.setattr(datasets.config, "STREAMING_READ_MAX_RETRIES", 1)
+    hub.trouble = lambda _, path: trouble if path.endswith(".parquet") else None
+    for stream in (pictures.train.shuffled(0, 0, 1), iter(pictures.held_out)):
+        with pytest.raises(RawDetError, match=cause):
+            next(stream)
 
 
 def test_a_dataset_with_one_split_holds_out_a_part(tmp_path):
