@@ -1,6 +1,7 @@
 """Writing to a repository on the Hub: private by default, resumable, and with errors that say what to do."""
 
 import hashlib
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -8,10 +9,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, errors, get_token
+from tqdm import tqdm
 
+from rawdet_hf.connection import answer_of
 from rawdet_hf.errors import RawDetError
 
 FILES_PER_COMMIT = 50  # larger commits risk the Hub's time limit
+FREE_PRIVATE_BYTES = 100 * 10**9
 Files = Mapping[str, Path | bytes]  # by their names in the repository
 
 
@@ -57,18 +61,34 @@ class Repository:
 
     def upload(self, files: Files, message: str, description: str | None = None, stale: Sequence[str] = ()) -> Any:
         """One commit. Files that match a `stale` pattern and are not among `files` are deleted in it."""
+        self._state_size(files)
         return self._commit(files, self._left_over(files, stale), message, description)
 
-    def upload_in_parts(self, parts: Files, entry_points: Files, message: str, stale: Sequence[str] = ()) -> Any:
-        """Each commit is kept if a later one fails. `entry_points`, which lead readers to the parts, go last."""
+    def upload_in_parts(
+        self, parts: Files, entry_points: Files, meanwhile: Files, message: str, stale: Sequence[str] = ()
+    ) -> Any:
+        """Each commit is kept if a later one fails. `entry_points`, which lead readers to the parts, go last.
+
+        Until then they are withdrawn, so that nobody reads old and new mixed, and `meanwhile` stands in for them.
+        """
+        self._state_size({**parts, **entry_points})
         deleted = self._left_over({**parts, **entry_points}, stale)
         waiting = [(name, content) for name, content in parts.items() if not self._holds(name, content)]
-        withdrawn = [name for name in entry_points if name in self.files]  # so that nobody reads old and new mixed
+        if len(waiting) < len(parts):
+            print(
+                f"It has some of them already, which leaves {_size({**dict(waiting), **entry_points})}", file=sys.stderr
+            )
+        withdrawn = [name for name in entry_points if name in self.files and name not in meanwhile]
         while len(waiting) > FILES_PER_COMMIT:
             batch, waiting = waiting[:FILES_PER_COMMIT], waiting[FILES_PER_COMMIT:]
-            self._commit(dict(batch), withdrawn, f"{message} ({len(waiting)} files to follow)")
-            withdrawn = []
+            self._commit({**dict(batch), **meanwhile}, withdrawn, f"{message} ({len(waiting)} files to follow)")
+            withdrawn, meanwhile = [], {}
         return self._commit({**dict(waiting), **entry_points}, deleted, message)
+
+    def _state_size(self, files: Files) -> None:
+        print(f"Pushing {_size(files)} to {self}", file=sys.stderr)
+        if self.is_private and _bytes_of(files) > FREE_PRIVATE_BYTES:
+            print("A free account holds 100 GB privately; --configs sends a part of a dataset", file=sys.stderr)
 
     def _left_over(self, files: Files, stale: Sequence[str]) -> list[str]:
         return [name for name in self.files if name not in files and any(fnmatchcase(name, glob) for glob in stale)]
@@ -110,10 +130,17 @@ class Repository:
         resume = "run the push again, which keeps what has arrived"
         if not isinstance(error, errors.HfHubHTTPError):
             return f"no answer from {self._api.endpoint} ({error}); check the connection and {resume}"
-        status = error.response.status_code
-        answer = " ".join(f"{status} {error.server_message or error.response.reason_phrase}".split())
+        status, answer = error.response.status_code, answer_of(error)
         if status == 401:
             return f"the Hub does not accept the token ({answer}); run `hf auth login` with a valid one"
         if status in (403, 404):
             return f"no permission to write there ({answer}); check the owner's name, and use a token with write access"
         return f"the Hub answered {answer}; put that right or wait, then {resume}"
+
+
+def _bytes_of(files: Files) -> int:
+    return sum(len(content) if isinstance(content, bytes) else content.stat().st_size for content in files.values())
+
+
+def _size(files: Files) -> str:
+    return f"{tqdm.format_sizeof(_bytes_of(files), 'B')} in {len(files):,} file{'s' * (len(files) != 1)}"

@@ -11,6 +11,7 @@ from rawdet_hf.options import from_values, option
 class Options:
     folder: Path = option(MISSING, "what train, pretrain, import or prepare wrote", positional=True, metavar="FOLDER")
     repo_id: str = option(MISSING, "such as you/rawdet7", positional=True, metavar="REPO_ID")
+    configs: tuple[str, ...] = option((), "send only these configs of a dataset (default: all)", metavar="NAME")
     private: bool | None = option(None, "a new repository is private unless --no-private; an old one stays as it is")
     base_model: str | None = option(None, "the Hub id of a frozen model's detector, if that was a folder", metavar="ID")
 
@@ -19,5 +20,7 @@ def run(values: dict[str, Any]) -> None:
     options = from_values(Options, values)
     from rawdet_hf.hub.pushing import push
 
-    repository = push(options.folder, options.repo_id, private=options.private, base_model=options.base_model)
+    repository = push(
+        options.folder, options.repo_id, configs=options.configs, private=options.private, base_model=options.base_model
+    )
     print(f"Pushed {options.folder} to {repository}")

@@ -18,14 +18,17 @@ def default_config(configs: tuple[str, ...]) -> str:
 
 
 def write_card(folder: Path, info: DatasetInfo) -> None:
+    file = folder / cards.CARD_FILE
+    cards.write_card(folder, renewed_card(file.read_bytes() if file.is_file() else b"", info, card_configs(folder)))
+
+
+def renewed_card(before: bytes, info: DatasetInfo, added: Sequence[dict[str, Any]]) -> bytes:
     """Of a card that was edited, only the list of configs is renewed."""
-    file, added = folder / cards.CARD_FILE, card_configs(folder)
-    if file.is_file() and cards.is_edited(file.read_bytes()):
-        card = DatasetCard(file.read_text(encoding="utf-8-sig"))
-        card.data["configs"] = [*_configs(info), *added]
-        cards.write_card(folder, str(card).encode())
-    else:
-        cards.write_card(folder, cards.sealed(str(dataset_card(info, added))))
+    if not cards.is_edited(before):
+        return cards.sealed(str(dataset_card(info, added)))
+    card = DatasetCard(before.decode("utf-8-sig").replace("\r\n", "\n"))
+    card.data["configs"] = [*_configs(info), *added]
+    return str(card).encode()
 
 
 def dataset_card(info: DatasetInfo, added: Sequence[dict[str, Any]] = ()) -> DatasetCard:

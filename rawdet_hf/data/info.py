@@ -1,6 +1,7 @@
 """What a prepared dataset says about itself, in its `rawdet.json`."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ FORMAT_VERSION = 1
 INFO_FILE = "rawdet.json"
 SIMULATED = "simulated"
 SCENES_NOTE = "generated-scenes.txt"  # marks a folder that has RAWDet-7's layout and none of its frames
+SRGB_NOTE = "srgb: "  # begins the notes that concern that config alone
 COCO_AREA_RANGES = (32.0**2, 96.0**2)
 
 
@@ -62,6 +64,20 @@ def parse_info(content: bytes, origin: str) -> DatasetInfo:
         return msgspec.json.decode(content, type=DatasetInfo)
     except msgspec.DecodeError as error:
         raise RawDetError(f"{origin}: {INFO_FILE} is damaged ({error}); prepare into a new folder") from None
+
+
+def with_configs(info: DatasetInfo, sources: Mapping[str, DatasetInfo]) -> DatasetInfo:
+    """`info` for a copy that holds just these configs, each as the dataset that it came from describes it."""
+    notes = {note: count for note, count in info.notes.items() if not note.startswith(SRGB_NOTE)}
+    if "srgb" in sources:
+        notes |= {note: count for note, count in sources["srgb"].notes.items() if note.startswith(SRGB_NOTE)}
+    return replace(
+        info,
+        configs=tuple(sources),
+        quantizers={name: source.quantizers[name] for name, source in sources.items() if name in source.quantizers},
+        config_hashes={name: source.config_hashes[name] for name, source in sources.items()},
+        notes=dict(sorted(notes.items())),
+    )
 
 
 def shard_path(config: str, split: str, number: int) -> str:

@@ -14,7 +14,7 @@ import msgspec
 from rawdet_hf.data.boxes import UNKNOWN_SIZE, Notes
 from rawdet_hf.data.builder import RawDatasetBuilder
 from rawdet_hf.data.folder import OutputFolder
-from rawdet_hf.data.info import FORMAT_VERSION, DatasetInfo, index_path
+from rawdet_hf.data.info import FORMAT_VERSION, SRGB_NOTE, DatasetInfo, index_path
 from rawdet_hf.data.options import CONTENT_OPTIONS, DEFAULT_CONFIGS, PrepareOptions
 from rawdet_hf.data.quantizing import UNQUANTIZED, Recipe, config_name
 from rawdet_hf.data.shards import build_index
@@ -132,7 +132,7 @@ def _publish(
         rows[batch.split] += len(batch.written[main][1].lengths)
         notes.update(batch.written[main][1].notes)
         if "srgb" in configs and main != "srgb":
-            notes.update({f"srgb: {note}": count for note, count in batch.written["srgb"][1].notes.items()})
+            notes.update({SRGB_NOTE + note: count for note, count in batch.written["srgb"][1].notes.items()})
     batches = [batch for batch in batches if rows[batch.split]]
     indexes = {
         index_path(config, split): build_index(batch.written[config] for batch in batches if batch.split == split)

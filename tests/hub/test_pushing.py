@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -7,7 +8,7 @@ import sys
 import pytest
 import torch
 from datasets import load_dataset
-from huggingface_hub import ModelCard, constants
+from huggingface_hub import DatasetCard, ModelCard, constants
 from safetensors.torch import load
 from support.downloads import coco, prepared, write_camera_file, write_json, write_rawdet7
 from support.loopback_hub import READ_TOKEN, TOKEN, Repo
@@ -16,6 +17,7 @@ from transformers import AutoImageProcessor, AutoModel, AutoModelForObjectDetect
 
 from rawdet_hf import FrozenDetector, QuantizerSettings, RawDetError, open_dataset, push, uploading
 from rawdet_hf.cli.main import main
+from rawdet_hf.data.descriptions import Description, save_descriptions
 from rawdet_hf.models.backbone_model import RawBackboneConfig, RawBackboneModel
 
 LOADABLE = {"config.json", "model.safetensors", "preprocessor_config.json", "README.md"}
@@ -55,6 +57,20 @@ def dataset(tmp_path):
 
 def boxes(source, file):
     return pipeline("raw-object-detection", str(source), precision="fp32")(file, threshold=0)
+
+
+def assert_holds_just(hub, *configs):
+    """In its files, its card and its rawdet.json alike."""
+    files = hub.repos["dataset", "you/rawdet7"].files
+    card, info = DatasetCard(files["README.md"].decode()), json.loads(files["rawdet.json"])
+    configs, pixels = set(configs), set(configs) - {"descriptions"}
+    assert {name.split("/")[0] for name in files if "/" in name} - {"index"} == configs
+    assert {entry["config_name"] for entry in card.data["configs"]} == configs
+    assert set(re.findall(r"^\| `(.*?)` \|", card.text, re.MULTILINE)) == configs
+    assert set(info["configs"]) == info["config_hashes"].keys() == pixels
+    assert info["quantizers"].keys() == pixels - {"raw", "srgb"}
+    indexes = {f"index/{config}-{split}.parquet" for config in pixels & {"raw", "srgb"} for split in ("train", "test")}
+    assert {name for name in files if name.startswith("index/")} == indexes
 
 
 def assert_nothing_private_was_sent(hub, tmp_path):
@@ -209,6 +225,78 @@ def test_an_interrupted_dataset_resumes_and_is_never_half_readable(hub, dataset,
     assert not any("rawdet.json" in files or "README.md" in files for files in repo.commits[commits + 1 : -1])
     assert "notes.txt" in repo.files and "raw/train-00007.parquet" not in repo.files
     assert len(load_dataset("you/rawdet7", "raw", split="train")) == 5
+
+
+def test_configs_are_pushed_a_few_at_a_time(hub, dataset, tmp_path):
+    save_descriptions(dataset, [Description("a.NEF", (0, 0, 1, 1), "A car.")])
+    main(["push", str(dataset), "you/rawdet7", "--configs", "log-6bit"])
+    assert_holds_just(hub, "log-6bit")
+    assert len(load_dataset("you/rawdet7", split="test")) == 5
+    with pytest.raises(RawDetError, match="rawdet push FOLDER you/rawdet7 --configs raw"):
+        open_dataset("you/rawdet7", "test")
+
+    push(dataset, "you/rawdet7", configs=["raw", "descriptions"])
+    assert_holds_just(hub, "log-6bit", "raw", "descriptions")
+    assert (open_dataset("you/rawdet7", "test")[2].frame.planes == open_dataset(dataset, "test")[2].frame.planes).all()
+
+    # Another folder of the same frames, which lacks raw and the descriptions.
+    other = prepared("rawdet7", tmp_path / "download", tmp_path / "other", configs=("log-6bit", "log-2bit"))
+    push(other, "you/rawdet7")
+    assert_holds_just(hub, "log-6bit", "raw", "descriptions", "log-2bit")
+    assert load_dataset("you/rawdet7", "descriptions", split="test")["caption"] == ["A car."]
+
+
+def test_configs_of_another_build_do_not_stay_beside_new_ones(hub, dataset, tmp_path, capsys):
+    push(dataset, "you/rawdet7")
+    write_rawdet7(tmp_path / "more", frames=2)
+    push(prepared("rawdet7", tmp_path / "more", tmp_path / "other", configs=("log-4bit",)), "you/rawdet7")
+    assert_holds_just(hub, "log-4bit")
+    assert "deletes raw, srgb, log-6bit" in capsys.readouterr().err
+    assert len(load_dataset("you/rawdet7", split="test")) == 10
+
+
+@pytest.mark.parametrize("configs", [("log-4bit", "srgb"), ()])
+def test_an_interrupted_push_of_more_configs_leaves_the_others_readable(hub, dataset, monkeypatch, configs):
+    push(dataset, "you/rawdet7", configs="raw")
+    monkeypatch.setattr(uploading, "FILES_PER_COMMIT", 1)
+    hub.uploads_left = 2
+    with pytest.raises(RawDetError, match="Storage is full"):
+        push(dataset, "you/rawdet7", configs=configs)
+    frames = open_dataset("you/rawdet7", "test")
+    assert frames.info.configs == ("raw",) and frames[0].labels.sensor == "PASCAL_RAW"
+    hub.uploads_left = None
+    push(dataset, "you/rawdet7", configs=["log-4bit", "srgb"])
+    assert_holds_just(hub, "raw", "log-4bit", "srgb")
+
+
+def test_a_config_that_lost_a_shard_on_the_hub_is_no_longer_offered(hub, dataset):
+    push(dataset, "you/rawdet7", configs=["raw", "srgb"])
+    del hub.repos["dataset", "you/rawdet7"].files["srgb/test-00000.parquet"]
+    push(dataset, "you/rawdet7", configs=["log-4bit"])
+    assert_holds_just(hub, "raw", "log-4bit")
+
+
+def test_configs_that_are_not_there_are_refused(hub, dataset, tiny_run):
+    for folder, cause in ((dataset, "no log-2bit config.*raw, log-4bit"), (tiny_run, "leave out --configs")):
+        with pytest.raises(RawDetError, match=cause):
+            push(folder, "you/anything", configs=["log-2bit"])
+    assert not hub.repos
+
+
+def test_a_push_states_its_size_before_it_uploads(hub, dataset, tiny_run, capsys, monkeypatch):
+    monkeypatch.setattr(uploading, "FREE_PRIVATE_BYTES", 1000, raising=False)
+    for folder, kind in ((dataset, "dataset"), (tiny_run, "model")):
+        hub.uploads_left = 0
+        with pytest.raises(RawDetError, match="Storage is full"):
+            push(folder, "you/sized")
+        said = capsys.readouterr().err
+        number, unit, count = re.search(r"Pushing ([\d.]+)([kM])B in (\d+) files", said).groups()
+        hub.uploads_left = None
+        push(folder, "you/sized")
+        capsys.readouterr()
+        sizes = list(map(len, hub.repos[kind, "you/sized"].files.values()))
+        assert float(number) * {"k": 1e3, "M": 1e6}[unit] == pytest.approx(sum(sizes), rel=0.01)
+        assert int(count) == len(sizes) and "100 GB" in said
 
 
 def test_a_dataset_with_skipped_frames_names_no_local_path(hub, tmp_path):
