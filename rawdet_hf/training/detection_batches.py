@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 from accelerate import Accelerator
+from torch import Tensor
 
 from rawdet_hf.data.batch_plan import PlannedBatch, TrainingPlan, steps_per_epoch
 from rawdet_hf.data.batching import batch_frames, batch_labels, pinned
@@ -59,7 +60,7 @@ class DetectionBatches:
         enlarged = (height // 2, width // 2), (height, width)  # which costs a pass more
         planes = random.random((4, height, width), np.float32)
         frame = RawFrame(planes, np.zeros(4), 1.0, (height, width), sampling=enlarged)
-        return self._batch([Example(frame, boxes, np.zeros(objects))] * count, ["noise"] * count)
+        return Batch(self._inputs([Example(frame, boxes, np.zeros(objects))] * count), ["noise"] * count)
 
     def _load(self, planned: PlannedBatch, mixes: bool) -> Batch:
         random, short_side = np.random.default_rng(planned.seed), planned.short_side or self.options.short_side
@@ -68,12 +69,12 @@ class DetectionBatches:
             examples = [self.mixer(index, load, short_side, random) for index in planned.indices]
         else:
             examples = [load(index, 1, random.random() < self.options.flip) for index in planned.indices]
-        return self._batch(examples, [self.dataset.labels[index].file_name for index in planned.indices])
+        names = [self.dataset.labels[index].file_name for index in planned.indices]
+        return Batch(pinned(self._inputs(examples), self.device), names)
 
-    def _batch(self, examples: Sequence[Example], names: Sequence[str]) -> Batch:
+    def _inputs(self, examples: Sequence[Example]) -> dict[str, Tensor]:
         frames, boxes, classes = zip(*examples, strict=True)
-        inputs = {**batch_frames(frames, self.processor.size_divisor), "labels": batch_labels(frames, boxes, classes)}
-        return Batch(pinned(inputs, self.device), names)
+        return {**batch_frames(frames, self.processor.size_divisor), "labels": batch_labels(frames, boxes, classes)}
 
     def _example(self, short_side: int, index: int, scale: float, flip: bool) -> Example:
         sample, processor = self.dataset[index], self.processor

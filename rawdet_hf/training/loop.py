@@ -65,6 +65,7 @@ def fit(
         raise
     finally:
         progress.close()
+        loop.accumulation.batches.close()  # or the loader's threads would go on downloading
     accelerator.unwrap_model(loop.wrapped, keep_fp32_wrapper=False)
     loop.average.apply()
     share_statistics(model)

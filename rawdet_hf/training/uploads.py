@@ -1,6 +1,6 @@
 """Brings batches to the device."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
         return Batch({name: tensor.to(device, non_blocking=True) for name, tensor in self.inputs.items()}, self.names)
 
 
-def on_device(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
+def on_device(batches: Iterable[Batch], device: torch.device) -> Generator[Batch, None, None]:
     """On CUDA, each batch crosses on a stream of its own while the one before it is trained on."""
     if device.type != "cuda":
         yield from (batch.to(device) for batch in batches)
