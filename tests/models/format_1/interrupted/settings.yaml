@@ -1,0 +1,53 @@
+epochs: 300.0
+steps: 6
+batch_size: 2
+accumulation: 1
+optimizer: sgd
+learning_rate: 0.01
+gamma_learning_rate: null
+isp_learning_rate: null
+rate_scales: {}
+layer_decay: 1.0
+momentum: 0.9
+nesterov: true
+weight_decay: 0.0005
+no_decay: vectors
+clip_gradients: null
+warmup_steps: 500
+warmup_start: 0.001
+schedule: cosine
+milestones: []
+ema_decay: 0.9999
+seed: 42
+detector: yolox
+model: null
+backbone: own
+backbone_weights: random
+config:
+  stem_channels: 4
+  stage_blocks: [1, 1, 1, 1]
+  neck_channels: 8
+  neck_layers: 1
+  score_threshold: 0
+curve: log-gamma
+bits: 4
+gamma: 0.45454545454545453
+learn_gamma: true
+gamma_mode: single
+probe: false
+log_range: sensor
+isp: null
+short_side: 64
+max_aspect: 1.0
+min_scale: 1.0
+resample: bilinear
+demosaic: true
+flip: 0.5
+mosaic: 1.0
+mixup: 0.0
+plain_share: 0.05
+targets: auto
+keep_empty: false
+holdout: 0.0
+validations: 10
+training_data: 5 frames of rawdet7, checksum 492d1de4
