@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from rawdet_hf.frontends.batch import RawBatch, group_id, inside_frames
+from rawdet_hf.frontends.curves import PaperCurve
 from rawdet_hf.frontends.enlarging import interpolate_copies
 from rawdet_hf.frontends.exposure import DISPLAY_GAMMA, auto_gains, sample_grid
 from rawdet_hf.frontends.reconstruction import Reconstruction, sensor_lines
 from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.frontends.thresholds import floor_exactly
 
 TINY = 1e-20
 
@@ -48,7 +50,7 @@ class Quantizer(nn.Module):
             if curve == "auto":
                 pictures = self._auto_pictures(batch)
             elif bits is None or curve == "srgb":
-                red, green1, green2, blue = self._curve(batch, torch.float32).unbind(1)
+                red, green1, green2, blue = self._curve(batch).unbind(1)
                 pictures = torch.stack([red, (green1 + green2) / 2, blue], 1)
             else:
                 pictures = self.codes(batch) / (2**bits - 1)
@@ -66,11 +68,16 @@ class Quantizer(nn.Module):
         assert self.settings.bits is not None
         top = 2**self.settings.bits - 1
         if self.settings.curve == "auto":
-            values = self._curve(batch, torch.float32)
+            values = self._curve(batch)
             return _floor(values * (top + 1) if dither is None else dither.add(values, alpha=top + 1), top)
-        # float32 would misplace one code in a few hundred at 16 bits. Apple's GPUs have nothing wider.
-        exact = torch.float32 if batch.counts.device.type == "mps" else torch.float64
-        return _floor(self._curve(batch, exact) * top).float()
+        counts = batch.counts.float()
+        widest = torch.float32 if counts.device.type == "mps" else torch.float64  # Apple's GPUs have no float64
+        curve = self._paper_curve(batch, counts, widest)
+        values = curve.in_float32(counts)
+        if not values.requires_grad:
+            return floor_exactly(values.mul_(top), counts, curve, top)
+        codes = floor_exactly(values.detach() * top, counts, curve, top)
+        return codes.add_(values - values.detach(), alpha=top)
 
     def dither(self, batch: RawBatch) -> Tensor:
         """B×4×H×W: what the `auto` curve adds before the floor."""
@@ -79,35 +86,29 @@ class Quantizer(nn.Module):
     def _auto_pictures(self, batch: RawBatch) -> Tensor:
         lines = sensor_lines(batch, 0), sensor_lines(batch, 1)
         if self.settings.bits is None:
-            return self.reconstruction(self._curve(batch, torch.float32), None, *lines)
+            return self.reconstruction(self._curve(batch), None, *lines)
         dither = self.reconstruction.dither(*lines)
         return self.reconstruction(self.photosite_codes(batch, dither).sub_(dither), 2**self.settings.bits, *lines)
 
-    def _curve(self, batch: RawBatch, dtype: torch.dtype) -> Tensor:
-        """B×4×H×W in 0–1."""
-        curve = self.settings.curve
+    def _curve(self, batch: RawBatch) -> Tensor:
+        """B×4×H×W in 0–1, in float32."""
+        counts = batch.counts.float()
+        curve = self._paper_curve(batch, counts, torch.float32)
+        if self.settings.curve != "auto":
+            return curve(counts)
+        gains = auto_gains(curve.unit(sample_grid(*_whole_frames(batch, counts))))
+        logs = (counts - curve.black).mul_(gains / curve.span).clamp_(TINY, 1.0).log_()
+        assert curve.gammas is not None
+        return logs.mul_(curve.gammas).exp_()  # several times faster than pow
+
+    def _paper_curve(self, batch: RawBatch, counts: Tensor, dtype: torch.dtype) -> PaperCurve:
         black = batch.black_level.to(dtype)[:, :, None, None]
         span = batch.white_level.to(dtype)[:, None, None, None] - black
-
-        def unit(counts: Tensor) -> Tensor:
-            signal = (counts - black).clamp_(min=0).clamp_(max=span)
-            if curve not in ("log", "log-gamma"):
-                return signal.div_(span)
-            # Two kernels may round one logarithm differently, and white must reach the top code.
-            return (signal.log1p() / span.log1p()).masked_fill_(signal == span, 1)
-
-        counts = batch.counts.to(dtype)
-        if curve == "auto":
-            whole, sizes = _whole_frames(batch, counts)
-            gains = auto_gains(unit(sample_grid(whole, sizes)))
-            logs = (counts - black).mul_(gains / span).clamp_(TINY, 1.0).log_()
-            return logs.mul_(self._frame_gammas(batch, dtype)).exp_()  # several times faster than pow
-        values = unit(counts)
-        if curve in ("log", "log-gamma") and self.settings.log_range == "frame":
-            whole, sizes = _whole_frames(batch, counts)
-            values = _stretch(values, unit(whole), inside_frames(sizes, whole.shape[-2:]))
-        # pow defines its gradient in γ at a base of 0, which exp(γ·log u) would not.
-        return values ** self._frame_gammas(batch, dtype) if self.settings.has_gamma else values
+        is_log = self.settings.curve in ("log", "log-gamma")
+        gammas = self._frame_gammas(batch, dtype) if self.settings.has_gamma else None
+        stretches = is_log and self.settings.log_range == "frame"
+        extremes = _extremes(*_whole_frames(batch, counts)).to(dtype) if stretches else None
+        return PaperCurve(black, span, is_log, gammas, extremes)
 
     def _frame_gammas(self, batch: RawBatch, dtype: torch.dtype) -> Tensor:
         """B×1×1×1."""
@@ -132,7 +133,8 @@ def _floor(values: Tensor, top: int | None = None) -> Tensor:
     return floored + (values - values.detach()) if values.requires_grad else floored
 
 
-def _stretch(values: Tensor, whole: Tensor, inside: Tensor) -> Tensor:
-    low = whole.masked_fill(~inside, 1).amin((1, 2, 3), keepdim=True)
-    high = whole.masked_fill(~inside, 0).amax((1, 2, 3), keepdim=True)
-    return ((values - low) / (high - low).clamp(min=1e-12)).clamp(0, 1)
+def _extremes(counts: Tensor, sizes: Tensor) -> Tensor:
+    """B×4×1×2: each plane's least and greatest count, without the padding."""
+    inside = inside_frames(sizes, counts.shape[-2:])
+    least = counts.where(inside, torch.inf).amin((2, 3), keepdim=True)
+    return torch.cat([least, counts.where(inside, -torch.inf).amax((2, 3), keepdim=True)], 3)

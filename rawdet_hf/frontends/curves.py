@@ -1,0 +1,79 @@
+"""RAWDet-7's curves: linear or logarithmic, perhaps stretched over a frame's range, perhaps raised to γ."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class PaperCurve(NamedTuple):
+    """Each frame's own curve, in the dtype of its tensors."""
+
+    black: Tensor  # B×4×1×1
+    span: Tensor  # B×4×1×1: white less black
+    is_log: bool
+    gammas: Tensor | None = None  # B×1×1×1
+    extremes: Tensor | None = None  # B×4×1×2: each plane's least and greatest count, to stretch a log between
+
+    def __call__(self, counts: Tensor) -> Tensor:
+        """B×4×H×W in 0–1."""
+        values = self.unit(counts)
+        if self.extremes is not None:
+            low, width = self._range()
+            values = ((values - low) / width).clamp(0, 1)
+        # pow defines its gradient in γ at a base of 0, which exp(γ·log u) would not.
+        return values if self.gammas is None else values**self.gammas
+
+    def unit(self, counts: Tensor) -> Tensor:
+        """From black at 0 to white at 1, before any stretch or γ."""
+        signal = self._signal(counts)
+        if not self.is_log:
+            return signal.div_(self.span)
+        # Two kernels may round one logarithm differently, and white must reach the top code.
+        return (signal.log1p() / self.span.log1p()).masked_fill_(signal == self.span, 1)
+
+    def counts_at(self, values: Tensor) -> Tensor:
+        """The inverse: B×4×1×K counts for K values in 0–1."""
+        return self.black + self._signal_at(values if self.gammas is None else values ** (1 / self.gammas))
+
+    def in_float32(self, counts: Tensor) -> Tensor:
+        """What a float64 curve gives, to float32's relative accuracy, with no float64 pass over the frames.
+
+        Distances are taken from the count at which the curve leaves 0, since a difference of logarithms would cancel.
+        """
+        start, end = self._signal_at(torch.arange(2, device=counts.device, dtype=self.span.dtype)).chunk(2, -1)
+        if self.extremes is not None:  # a power below 1 would magnify the rounding of the inverse
+            darkest = self.extremes[..., :1]
+            start = self._signal(darkest).where(self.unit(self.extremes)[..., :1] == self._range()[0], start)
+        origin = self.black + start
+        coarse = origin.float()
+        values = (counts - coarse).sub_((origin - coarse).float())
+        reach = (end - start).float()
+        if self.extremes is not None:  # ln(1 + x) − ln(1 + start) = ln(1 + (x − start) / (1 + start))
+            values, reach = values.div_((1 + start).float()), reach / (1 + start).float()
+        if self.is_log:
+            values, reach = _log1p(values.clamp_(min=0)), _log1p(reach)
+        values = values.div_(reach.where(reach > 0, torch.inf)).clamp_(0, 1)  # a frame that is all white has no range
+        return values if self.gammas is None else values ** self.gammas.float()
+
+    def _signal(self, counts: Tensor) -> Tensor:
+        return (counts - self.black).clamp_(min=0).clamp_(max=self.span)
+
+    def _signal_at(self, values: Tensor) -> Tensor:
+        if self.extremes is not None:
+            low, width = self._range()
+            values = low + values * width
+        return (values * self.span.log1p()).expm1().minimum(self.span) if self.is_log else values * self.span
+
+    def _range(self) -> tuple[Tensor, Tensor]:
+        """B×1×1×1 each: the lowest `unit` value of a frame, and how far its highest lies above."""
+        assert self.extremes is not None
+        lows, highs = self.unit(self.extremes).chunk(2, -1)
+        low = lows.amin(1, keepdim=True)
+        return low, (highs.amax(1, keepdim=True) - low).clamp(min=1e-12)
+
+
+def _log1p(values: Tensor) -> Tensor:
+    """Takes back what the sum rounds off. ONNX has no such operator, and a CPU's can take ten times as long."""
+    sums = values + 1
+    return sums.log().addcdiv_((sums - 1).sub_(values), sums, value=-1)
