@@ -42,11 +42,12 @@ class PaperCurve(NamedTuple):
         Distances are taken from the count at which the curve leaves 0, since a difference of logarithms would cancel.
         """
         start, end = self._signal_at(torch.arange(2, device=counts.device, dtype=self.span.dtype)).chunk(2, -1)
-        if self.extremes is not None:  # a power below 1 would magnify the rounding of the inverse
-            darkest = self.extremes[..., :1]
-            start = self._signal(darkest).where(self.unit(self.extremes)[..., :1] == self._range()[0], start)
         origin = self.black + start
         coarse = origin.float()
+        if self.extremes is not None:
+            # The darkest count must give exactly 0, since a power below 1 would magnify the rounding of the inverse.
+            count, low = coarse.to(origin.dtype).maximum(self.black), self._range()[0]
+            origin = count.where((self.unit(count) - low).abs() <= low * 4 * torch.finfo(low.dtype).eps, origin)
         values = (counts - coarse).sub_((origin - coarse).float())
         reach = (end - start).float()
         if self.extremes is not None:  # ln(1 + x) − ln(1 + start) = ln(1 + (x − start) / (1 + start))

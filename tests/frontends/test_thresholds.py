@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.formulas import levels_of
 
@@ -70,6 +70,7 @@ def around_thresholds(quantizer, batch, generator):
 
 
 @settings(max_examples=150)
+@example("log-gamma", 4, SENSORS[2], [1, 1 / 16], "frame", (0.01, 0.3), torch.float32, 0)  # a tile at the darkest count
 @given(
     st.sampled_from(CURVES),
     st.integers(1, 16) | st.just(16),
