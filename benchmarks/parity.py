@@ -1,9 +1,8 @@
 """Compares every detector with MMDetection's: the same seeded weights, frames and draws on both sides, in float32.
 
-    python -m benchmarks.parity PEER.py [--only gfl] [--record tests/models/parity.json]
+    python -m benchmarks.parity [--only gfl] [--record tests/models/parity.json]
 
-PEER.py is a module that makes MMDetection 3.3 importable. It has `build(detector, backbone, num_classes)`, which
-gives MMDetection's stock model, and `samples([(boxes, labels)], (height, width))`, which gives its per-image records.
+MMDetection comes from mmdetection.py, which installs it on first use.
 `--record` stores MMDetection's answers, against which the tests check our detectors without it.
 """
 
@@ -23,6 +22,7 @@ from unittest import mock
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from benchmarks import mmdetection
 from benchmarks.parity_yolox import as_reported, build_yolox, lively
 from rawdet_hf.hub.mmdet_weights import MMDET_TYPES, build_detector
 from rawdet_hf.ops.structures import Targets
@@ -194,11 +194,11 @@ def _record(path, shapes, answers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("peer", type=Path)
+    parser.add_argument("peer", nargs="?", default=mmdetection.__file__, help="a module in place of mmdetection.py")
     parser.add_argument("--only", default="", help="compare only the pairs whose name holds this")
     parser.add_argument("--record", type=Path)
     options = parser.parse_args()
-    peer = runpy.run_path(str(options.peer))
+    peer = runpy.run_path(options.peer)
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore", UserWarning)
     parts, answers, failed = {}, {}, False

@@ -1,8 +1,8 @@
 """Frames per second of the real-time detectors and their front ends, and YOLOX-Tiny against MMDetection's.
 
-    OMP_NUM_THREADS=1 python benchmarks/realtime.py [--peer PEER.py] [--side 1280] [--rounds 5]
+    OMP_NUM_THREADS=1 python benchmarks/realtime.py [--peer] [--side 1280] [--rounds 5]
 
-Ours run from counts to boxes at batch 1, at the default precision. The peer (see parity.py) starts from a normalised
+Ours run from counts to boxes at batch 1, at the default precision. The peer (mmdetection.py) starts from a normalised
 picture. Weights are random, and the threshold is set so that about 300 boxes reach suppression, as in a busy frame.
 All cases take turns. On a CPU the time is the process's, so use one thread.
 """
@@ -13,6 +13,7 @@ import runpy
 import statistics
 import time
 import warnings
+from pathlib import Path
 
 import torch
 
@@ -101,7 +102,7 @@ def seconds(run, device):
 @torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peer")
+    parser.add_argument("--peer", nargs="?", const=str(Path(__file__).with_name("mmdetection.py")))
     parser.add_argument("--side", type=int, default=1280)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--detectors", nargs="+", default=["yolox", "yolov6", "yolov8", "yolo-ms"])

@@ -1,6 +1,7 @@
 """Whole commands, from a cold start and from disk. A short and a long run tell the fixed cost from a frame's."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from rawdet_hf import read_raw
 from rawdet_hf.sensor.dng import write_dng
 
 RAWDET = "-m", "rawdet_hf"
+COMMANDS = ("help", "prepare", "train", "evaluate", "detect", "pipeline", "pretrain")
 MOSAIC = 3456, 5184
 PIPELINE = """
 import glob, sys, rawdet_hf, transformers
@@ -28,22 +30,23 @@ timm.models.save_for_hf(timm.create_model("resnet50"), sys.argv[1], safe_seriali
 """
 
 
-def time_commands(recipe, device, short_side, batch, file, steps, work):
+def time_commands(chosen, recipe, device, short_side, batch, file, steps, work):
     """`steps` holds the peer's and our bare timings of the recipe, by job, where they were measured."""
-    frames, train_steps = ((2, 42), (2, 12)) if device == "cpu" else ((16, 1040), (4, 204))
+    frames, train_steps = ((2, 42), (2, 12)) if device == "cpu" else ((16, 1040), (4, 154))
     file = file or write_noise(work / "noise.dng")
     sources = {number: link_frames(work / f"source-{number}", file, number) for number in frames}
-    model, data, on_device = work / f"model-{train_steps[0]}", work / f"data-{frames[1]}", ("--device", device)
+    stored = frames[bool({"prepare", "evaluate"} & set(chosen))]  # training reads few frames as fast as many
+    model, data, on_device = work / f"model-{train_steps[0]}", work / f"data-{stored}", ("--device", device)
     print_head("Command", "Fixed, s", "A frame, ms", "Of the bare rate", "÷ the peer's bare rate", "Peak, GiB")
 
     def report(name, lengths, words, each=1, bare=None):
         (short, _), (long, peak) = (run(*words(length)) for length in lengths)
         seconds = (long - short) / (lengths[1] - lengths[0])
         ratios = ["", ""]
-        if bare in steps:
+        if bare in steps and all(math.isfinite(timing.seconds) for timing in steps[bare]):
             peer, ours = steps[bare]
             ratios = [f"{ours.seconds / seconds:.0%}", f"{peer.seconds / seconds:.2f}×"]
-        print_row(name, f"{short - lengths[0] * seconds:.1f}", f"{1000 * seconds / each:.0f}", *ratios, f"{peak:.1f}")
+        print_row(name, f"{short - lengths[0] * seconds:.1f}", f"{1000 * seconds / each:.1f}", *ratios, f"{peak:.1f}")
 
     def prepare(number):
         return *RAWDET, "prepare", "coco", sources[number], "--out", work / f"data-{number}"
@@ -68,14 +71,23 @@ def time_commands(recipe, device, short_side, batch, file, steps, work):
         sizes = "--steps", number, "--batch-size", 8 * batch, "--eval-crops", 2
         return *RAWDET, "pretrain", "r50", *paths, *sizes, *on_device
 
-    print_row("--help", f"{run(*RAWDET, '--help')[0]:.1f}", "", "", "", "")
-    report("prepare", frames, prepare)
-    report("train", train_steps, train, batch, "train")
-    for command in (evaluate, detect, pipeline):
+    if "help" in chosen:
+        print_row("--help", f"{run(*RAWDET, '--help')[0]:.1f}", "", "", "", "")
+    predicting = [command for command in (evaluate, detect, pipeline) if command.__name__ in chosen]
+    if "prepare" in chosen:
+        report("prepare", frames, prepare)
+    elif "train" in chosen or predicting:
+        run(*prepare(stored))
+    if "train" in chosen:
+        report("train", train_steps, train, batch, "train")
+    elif predicting:
+        run(*train(train_steps[0]))
+    for command in predicting:
         report(command.__name__, frames, command, bare="predict")
-    run("-c", TEACHER, work / "teacher")
-    write_photos(work / "photos", 20 * batch)
-    report("pretrain r50", train_steps, pretrain, 8 * batch)
+    if "pretrain" in chosen:
+        run("-c", TEACHER, work / "teacher")
+        write_photos(work / "photos", 20 * batch)
+        report("pretrain r50", train_steps, pretrain, 8 * batch)
 
 
 def run(*words):

@@ -10,25 +10,34 @@ from benchmarks.speed.ours import step_maker
 from benchmarks.speed.timing import STILL, WHITE, make_frames, measure
 from rawdet_hf import FrozenDetector, QuantizerSettings
 from rawdet_hf.models.frozen.detector import DEFAULT_PROMPT
-from rawdet_hf.models.precision import autocast, choose_precision
+from rawdet_hf.models.precision import autocast
 from rawdet_hf.training.recipes import load_recipe
 
 # Grounding-DINO expects BERT's ids for its delimiters.
 TOKENS = {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 1012: ".", **dict(enumerate(DEFAULT_PROMPT, 200))}
 
 
-def run(kind, setting, job):
+def full_size_dino():
+    """The detector and its tokenizer. Each decoder layer has heads of its own, as in the released weights."""
     torch.manual_seed(0)
-    detector = hf.MMGroundingDinoForObjectDetection(hf.MMGroundingDinoConfig()).eval()
+    config = hf.MMGroundingDinoConfig(decoder_bbox_embed_share=False, decoder_cls_embed_share=False)
     tokenizer = hf.BertTokenizer(vocab={TOKENS.get(index, f"[unused{index}]"): index for index in range(1100)})
-    if kind == "stock":
-        return measure(job, stock_step_maker(detector, tokenizer, setting, job), setting)
+    return hf.MMGroundingDinoForObjectDetection(config).eval(), tokenizer
+
+
+def wrap(detector, tokenizer, quantizer, **fields):
     with TemporaryDirectory() as folder:
         for part in (detector.config, hf.GroundingDinoProcessor(hf.GroundingDinoImageProcessor(), tokenizer)):
             part.save_pretrained(folder)
         detector.name_or_path = folder
-        quantizer = QuantizerSettings("gamma", 4)
-        model = FrozenDetector.wrap(detector, None, quantizer, recompute_activations=kind == "recompute_activations")
+        return FrozenDetector.wrap(detector, None, quantizer, **fields)
+
+
+def run(kind, setting, job):
+    detector, tokenizer = full_size_dino()
+    if kind == "stock":
+        return measure(job, stock_step_maker(detector, tokenizer, setting, job), setting)
+    model = wrap(detector, tokenizer, QuantizerSettings("gamma", 4), recompute_activations=kind != "default")
     recipe = load_recipe("frozen", {"learning_rate": STILL})
     return measure(job, step_maker(model.to(setting.device), recipe, setting, job), setting)
 
@@ -48,7 +57,7 @@ def stock_step_maker(detector, tokenizer, setting, job):
         labels = [{"boxes": own, "class_labels": names} for own, names in zip(shares, classes, strict=True)]
 
         def step():
-            with autocast(device, choose_precision(setting.precision, device)):
+            with autocast(device, setting.precision):
                 loss = detector(pixel_values=(pictures**gamma - 0.45) / 0.225, labels=labels, **text).loss
             loss.backward()
             optimizer.step()

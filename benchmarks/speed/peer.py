@@ -51,7 +51,7 @@ def run(peer_file, recipe, setting, classes, weights_file, jobs):
             with autocast():
                 model.predict(images, peer["samples"](targets, size))
 
-        model.train(job.trains)
+        model.train(job.trains).zero_grad()  # a job that ran out of memory leaves gradients
         return train if job.trains else predict
 
     return [measure(job, partial(make_step, job), setting) for job in jobs]
