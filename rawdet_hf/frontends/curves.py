@@ -13,13 +13,19 @@ class PaperCurve(NamedTuple):
     span: Tensor  # B×4×1×1: white less black
     is_log: bool
     gammas: Tensor | None = None  # B×1×1×1
-    extremes: Tensor | None = None  # B×4×1×2: each plane's least and greatest count, to stretch a log between
+    stretch: tuple[Tensor, Tensor] | None = None  # B×1×1×1: a log's lowest `unit` value in a frame, and their range
+
+    def stretched(self, extremes: Tensor) -> "PaperCurve":
+        """From B×4×1×2 counts: each plane's least and greatest."""
+        lows, highs = self.unit(extremes.to(self.span.dtype)).chunk(2, -1)
+        low = lows.amin(1, keepdim=True)
+        return self._replace(stretch=(low, (highs.amax(1, keepdim=True) - low).clamp(min=1e-12)))
 
     def __call__(self, counts: Tensor) -> Tensor:
         """B×4×H×W in 0–1."""
         values = self.unit(counts)
-        if self.extremes is not None:
-            low, width = self._range()
+        if self.stretch is not None:
+            low, width = self.stretch
             values = ((values - low) / width).clamp(0, 1)
         # pow defines its gradient in γ at a base of 0, which exp(γ·log u) would not.
         return values if self.gammas is None else values**self.gammas
@@ -44,16 +50,16 @@ class PaperCurve(NamedTuple):
         start, end = self._signal_at(torch.arange(2, device=counts.device, dtype=self.span.dtype)).chunk(2, -1)
         origin = self.black + start
         coarse = origin.float()
-        if self.extremes is not None:
+        if self.stretch is not None:
             # The darkest count must give exactly 0, since a power below 1 would magnify the rounding of the inverse.
-            count, low = coarse.to(origin.dtype).maximum(self.black), self._range()[0]
+            count, low = coarse.to(origin.dtype).maximum(self.black), self.stretch[0]
             origin = count.where((self.unit(count) - low).abs() <= low * 4 * torch.finfo(low.dtype).eps, origin)
         values = (counts - coarse).sub_((origin - coarse).float())
         reach = (end - start).float()
-        if self.extremes is not None:  # ln(1 + x) − ln(1 + start) = ln(1 + (x − start) / (1 + start))
+        if self.stretch is not None:  # ln(1 + x) − ln(1 + start) = ln(1 + (x − start) / (1 + start))
             values, reach = values.div_((1 + start).float()), reach / (1 + start).float()
         if self.is_log:
-            values, reach = _log1p(values.clamp_(min=0)), _log1p(reach)
+            values, reach = _log1p(values.clamp_(0, torch.finfo(values.dtype).max)), _log1p(reach)
         values = values.div_(reach.where(reach > 0, torch.inf)).clamp_(0, 1)  # a frame that is all white has no range
         return values if self.gammas is None else values ** self.gammas.float()
 
@@ -61,17 +67,10 @@ class PaperCurve(NamedTuple):
         return (counts - self.black).clamp_(min=0).clamp_(max=self.span)
 
     def _signal_at(self, values: Tensor) -> Tensor:
-        if self.extremes is not None:
-            low, width = self._range()
+        if self.stretch is not None:
+            low, width = self.stretch
             values = low + values * width
         return (values * self.span.log1p()).expm1().minimum(self.span) if self.is_log else values * self.span
-
-    def _range(self) -> tuple[Tensor, Tensor]:
-        """B×1×1×1 each: the lowest `unit` value of a frame, and how far its highest lies above."""
-        assert self.extremes is not None
-        lows, highs = self.unit(self.extremes).chunk(2, -1)
-        low = lows.amin(1, keepdim=True)
-        return low, (highs.amax(1, keepdim=True) - low).clamp(min=1e-12)
 
 
 def _log1p(values: Tensor) -> Tensor:

@@ -106,9 +106,9 @@ class Quantizer(nn.Module):
         span = batch.white_level.to(dtype)[:, None, None, None] - black
         is_log = self.settings.curve in ("log", "log-gamma")
         gammas = self._frame_gammas(batch, dtype) if self.settings.has_gamma else None
+        curve = PaperCurve(black, span, is_log, gammas)
         stretches = is_log and self.settings.log_range == "frame"
-        extremes = _extremes(*_whole_frames(batch, counts)).to(dtype) if stretches else None
-        return PaperCurve(black, span, is_log, gammas, extremes)
+        return curve.stretched(_extremes(*_whole_frames(batch, counts))) if stretches else curve
 
     def _frame_gammas(self, batch: RawBatch, dtype: torch.dtype) -> Tensor:
         """B×1×1×1."""
