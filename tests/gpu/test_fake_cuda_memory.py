@@ -27,7 +27,6 @@ VALUE_LIMIT = 4096  # enough for sizes and prompts, which the code reads
 
 def check_fit(name, recipe, models, make_inputs, precision, least):
     """`models[0]` trains. Its gradients are there already, as in every pass of a step but the first."""
-    peaks = []
     with fake_cuda(value_limit=VALUE_LIMIT) as device:
         model, *_ = (each.to(CUDA) for each in models)
         states, copies = [], (2 if recipe.optimizer == "adamw" else 1) + bool(recipe.ema_decay)
@@ -35,14 +34,18 @@ def check_fit(name, recipe, models, make_inputs, precision, least):
             if weight.requires_grad:
                 weight.grad = torch.zeros_like(weight)
                 states += [torch.zeros_like(weight) for _ in range(copies)]
-        for frames in (least, 8 * least):
+
+        def peak(frames):
+            device.peak_bytes = 0
             inputs = {key: tensor.to(CUDA) for key, tensor in make_inputs(frames).items()}
-            backward(autocast(CUDA, precision)(lambda inputs=inputs: model(**inputs).loss))
-            peaks.append(device.peak_bytes)
-    each = (peaks[1] - peaks[0]) / (7 * least)
-    fitting = least + int((ROOM - peaks[0]) / each)
-    print(f"\n| `{name}` | {precision} | {peaks[0] / GIB:.2f} | {each / GIB:.3f} | {fitting} | {recipe.batch_size} |")
-    assert peaks[0] < ROOM / 2
+            backward(autocast(CUDA, precision)(lambda: model(**inputs).loss))
+            return device.peak_bytes
+
+        smallest, frames = peak(least), 8 * least
+        assert smallest < 8 * GIB
+        for _ in range(2):  # the peak is nearly linear in the frames
+            frames = least + int((frames - least) * (ROOM - smallest) / (peak(frames) - smallest)) // least * least
+    print(f"\n| `{name}` | {precision} | {smallest / GIB:.1f} | {frames} | {recipe.batch_size} |")
 
 
 def largest_frames(recipe):
