@@ -48,7 +48,7 @@ def _load(source: str) -> tuple[Any, Classifier]:
         student, teacher = (load_teacher(TEACHERS.get(source.lower(), source)) for _ in range(2))
         set_quantizer(student, QuantizerSettings("gamma", None, DISPLAY_GAMMA, learn_gamma=False), keep_learned=False)
         return student, teacher
-    student, report = Classifier.from_pretrained(source, output_loading_info=True)
+    student, report = Classifier.from_pretrained(source, dtype="float32", output_loading_info=True)
     if report["missing_keys"]:
         raise RawDetError(
             f"{source} lacks the weight {min(report['missing_keys'])}, so it predicts no class; "

@@ -1,17 +1,19 @@
 """The `raw-object-detection` pipeline."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from transformers import AutoModelForObjectDetection, AutoModelForZeroShotObjectDetection, Pipeline
+from transformers import Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from rawdet_hf.errors import RawDetError, unknown_name
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.inference.tiling import tiled
-from rawdet_hf.models.detector import RawDetector
+from rawdet_hf.models.detector import RawDetector, RawDetectorConfig
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector
-from rawdet_hf.models.loading import reconfigure, stock_processor
+from rawdet_hf.models.frozen.stock import HUB_OPTIONS
+from rawdet_hf.models.loading import load_whole, naming_damage, read_config, reconfigure, stock_processor
 from rawdet_hf.models.processing import FrameLike
 from rawdet_hf.models.publishing import Publishable
 
@@ -19,6 +21,25 @@ TASK = "raw-object-detection"
 LAYOUT = ("shape", "cfa", "black_level", "white_level")
 TILING = ("tile", "tile_size", "tile_overlap")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+@dataclass
+class NamedModel:
+    """What `pipeline()` takes for the model's class. It loads nothing, and leaves that to the pipeline.
+
+    `pipeline()` would swallow our errors and then load a faulty detector by its stock class. Nor does it tell a
+    pipeline the token, the cache or the revision, which a stock detector's tokenizer and commit need too.
+    """
+
+    name: str
+    options: dict[str, Any]
+    device = None  # `pipeline()` asks for it
+
+    @classmethod
+    def from_pretrained(
+        cls, name: str, trust_remote_code: Any = None, _from_pipeline: Any = None, **options: Any
+    ) -> Self:
+        return cls(name, {key: value for key, value in options.items() if value is not None})
 
 
 class RawObjectDetectionPipeline(Publishable, Pipeline):
@@ -33,11 +54,20 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
 
     def __init__(self, model: Any, image_processor: Any, precision: str = "auto", **kwargs: Any) -> None:
         classes = kwargs.pop("classes", None)
+        options = {name: kwargs.pop(name) for name in HUB_OPTIONS if name in kwargs}
+        if isinstance(model, NamedModel):
+            model, options = model.name, options | model.options
+            where = {name: options[name] for name in ("revision", *HUB_OPTIONS) if name in options}
+            if isinstance(read_config(model, **where), RawDetectorConfig):
+                model = load_whole(model, **options)
         if not isinstance(model, RawDetector):
-            model = FrozenDetector.wrap(model, classes)
+            with naming_damage(getattr(model, "name_or_path", model)):
+                model = FrozenDetector.wrap(model, classes, **options)
             image_processor = stock_processor(model)
         elif classes is not None and list(classes) != list(model.config.id2label.values()):
             raise RawDetError("this model was saved with its classes; leave out `classes`, or name a stock detector")
+        if "device_map" in options:
+            kwargs.setdefault("device", model.device)  # or the stock constructor would move it to the first GPU
         changes = {name: kwargs.pop(name, None) for name in ("curve", "bits", "gamma")}
         super().__init__(model, image_processor=reconfigure(model, image_processor, **changes), **kwargs)
         self.predictor = Predictor(self.model, self.image_processor, precision)
@@ -79,7 +109,7 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
 PIPELINE_REGISTRY.register_pipeline(
     TASK,
     pipeline_class=RawObjectDetectionPipeline,
-    pt_model=(AutoModelForObjectDetection, AutoModelForZeroShotObjectDetection),
+    pt_model=NamedModel,
     default={"model": (DEFAULT_BASE_MODEL, "main")},
     type="image",
 )

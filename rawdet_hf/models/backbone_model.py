@@ -9,6 +9,7 @@ from transformers.utils import ModelOutput
 from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.models.backbones.base import STRIDES, BackboneConfig
 from rawdet_hf.models.backbones.catalog import build_backbone
+from rawdet_hf.models.casting import in_own_dtype
 from rawdet_hf.models.detector import RawInputConfig, RawInputModel
 from rawdet_hf.models.layers import normal
 from rawdet_hf.peeking import RAW_BACKBONE
@@ -48,6 +49,7 @@ class RawBackboneModel(RawInputModel):
         self.backbone = build_backbone(config)
         self.post_init()
 
+    @in_own_dtype
     def forward(
         self,
         pixel_values: Tensor,
@@ -87,6 +89,7 @@ class RawBackboneForImageClassification(RawInputModel):
         """B×C: what the heads read."""
         return self.backbone.pooled(self.images(batch))
 
+    @in_own_dtype
     def forward(
         self,
         pixel_values: Tensor,

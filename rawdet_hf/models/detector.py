@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import PreTrainedConfig
+from transformers.modeling_utils import local_torch_dtype
 from transformers.utils import ModelOutput
 
 from rawdet_hf.errors import RawDetError
@@ -13,6 +14,7 @@ from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.frontends.isp import run_isp
 from rawdet_hf.frontends.isp_catalog import build_isp
 from rawdet_hf.frontends.quantizer import Quantizer
+from rawdet_hf.models.casting import HALF, in_own_dtype
 from rawdet_hf.models.pretrained import RawPreTrainedModel
 from rawdet_hf.models.provenance import saved_settings
 from rawdet_hf.models.publishing import Publishable, PublishableModel
@@ -54,12 +56,13 @@ class RawDetectorOutput(ModelOutput):
 class RawInputModel(PublishableModel, RawPreTrainedModel):
     """A model that takes sensor counts, through a quantizer of its own."""
 
-    _keep_in_fp32_modules_strict = ("quantizer",)
+    float32_parts: tuple[str, ...] = ("quantizer", "isp")
 
     def __init__(self, config: RawInputConfig) -> None:
         super().__init__(config)
-        self.quantizer = Quantizer(saved_settings(self))
-        self.isp = None if config.isp is None else build_isp(config.isp)
+        with local_torch_dtype(torch.float32):  # `dtype=` changes the default, which would round γ as it is made
+            self.quantizer = Quantizer(saved_settings(self))
+            self.isp = None if config.isp is None else build_isp(config.isp)
 
     @property
     def device(self) -> torch.device:
@@ -81,6 +84,8 @@ class RawInputModel(PublishableModel, RawPreTrainedModel):
 
     def images(self, batch: RawBatch) -> Tensor:
         """B×3×H×W, quantized and normalised, and 0 on the padding. An ISP's earlier pictures may follow the three."""
+        if batch.black_level.dtype in HALF or batch.white_level.dtype in HALF:
+            raise RawDetError("half precision rounds the black and white levels; cast the model only, not its inputs")
         *earlier, pictures = [self.quantizer(batch)] if self.isp is None else run_isp(self.isp, self.quantizer, batch)
         colours = zip(pictures.unbind(1), self.config.image_mean, self.config.image_std, strict=True)
         inside = batch.inside()[:, 0]
@@ -102,6 +107,7 @@ class RawDetector(RawInputModel):
         """Weighted loss terms if there are targets, and detections if `predict`, from normalised B×3×H×W images."""
         raise NotImplementedError
 
+    @in_own_dtype
     def forward(
         self,
         pixel_values: Tensor,

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForObjectDetection
@@ -13,18 +14,18 @@ from rawdet_hf.errors import RawDetError
 from rawdet_hf.models import auto  # noqa: F401  (registers our configs)
 from rawdet_hf.models.detector import RawDetector, RawDetectorConfig
 from rawdet_hf.models.frozen.detector import FrozenDetector, FrozenDetectorConfig
-from rawdet_hf.models.pretrained import label_fields
+from rawdet_hf.models.pretrained import check_loaded, label_fields, unloaded_weights
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.requantizing import change_quantizer
 
 
-def read_config(source: str | Path) -> Any:
+def read_config(source: str | Path, **hub: Any) -> Any:
     if Path(source).is_file():
         raise RawDetError(f"{source} is a file, not a model folder; for a .pth checkpoint, run `rawdet import` first")
     if Path(source).is_dir() and not (Path(source) / "config.json").is_file():
         raise RawDetError(f"{source} holds no model (no config.json); if its run was stopped, run that command again")
     try:
-        return AutoConfig.from_pretrained(source, trust_remote_code=False)
+        return AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)
     except (OSError, ValueError, StrictDataclassError) as error:
         cause = str(error).splitlines()[0]
         raise RawDetError(f"cannot load the model {source}: {cause} Give a model folder or a Hub id.") from None
@@ -35,20 +36,17 @@ def naming_damage(source: str | Path) -> Iterator[None]:
     try:
         yield
     except (OSError, SafetensorError) as error:
-        cause = str(error).split(". ")[0].rstrip(".")
+        cause = str(error).partition("\n")[0].split(". ")[0].rstrip(".")
         raise RawDetError(f"cannot load the model {source} ({cause}); copy or download it again") from None
-
-
-def check_loaded(source: str | Path, names: Sequence[str]) -> None:
-    """`names` are weights that the file lacks, or holds in another shape. They would be random."""
-    if names:
-        raise RawDetError(f"{source} lacks the weight {min(names)} of its config; copy or download the model again")
 
 
 def load_detector(
     source: str | Path, class_names: Sequence[str] | None = None, protocol: str = "calibrated"
 ) -> tuple[RawDetector, RawDetImageProcessor]:
-    """`class_names` reach frozen detectors, which can take any. `protocol` reaches stock ones, which have none."""
+    """`class_names` reach frozen detectors, which can take any. `protocol` reaches stock ones, which have none.
+
+    The weights are float32 however they were saved, since `--precision` chooses what a command computes in.
+    """
     config = read_config(source)
     if not isinstance(config, RawDetectorConfig):
         with naming_damage(source):
@@ -56,13 +54,18 @@ def load_detector(
         return model, stock_processor(model)
     if isinstance(config, FrozenDetectorConfig) and class_names is not None:
         config.update(label_fields(class_names))
+    model = load_whole(source, config=config, dtype=torch.float32)
     with naming_damage(source):
-        model, report = AutoModelForObjectDetection.from_pretrained(
-            source, config=config, output_loading_info=True, ignore_mismatched_sizes=True
-        )
-        processor = RawDetImageProcessor.from_pretrained(source)
-    check_loaded(source, [*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])])
-    return model, processor.changed(num_labels=config.num_labels)
+        return model, RawDetImageProcessor.from_pretrained(source).changed(num_labels=config.num_labels)
+
+
+def load_whole(source: str | Path, **options: Any) -> RawDetector:
+    """One of our detectors, with every weight from its file. `options` are those of `from_pretrained`."""
+    options |= {"trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    with naming_damage(source):
+        model, report = AutoModelForObjectDetection.from_pretrained(source, **options)
+    check_loaded(source, unloaded_weights(report))
+    return model
 
 
 def stock_processor(model: FrozenDetector) -> RawDetImageProcessor:

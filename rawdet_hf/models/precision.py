@@ -1,5 +1,7 @@
 """Choosing the device and the precision."""
 
+from typing import Any
+
 import torch
 
 from rawdet_hf.errors import RawDetError, unknown_name
@@ -19,6 +21,29 @@ def choose_device(name: str | None) -> torch.device:
     if device.type != "cpu" and not (found and (device.index or 0) < torch.accelerator.device_count()):
         raise RawDetError(f"this machine has no device {name!r}; leave out --device, or use --device cpu")
     return device
+
+
+def mapped_device(device_map: Any) -> torch.device | None:
+    """The one device that transformers' `device_map` names. Layers read each other's weights, so none is split off."""
+    if device_map is None:
+        return None
+    if device_map in ("auto", "balanced", "balanced_low_0", "sequential"):
+        return choose_device(None)
+    try:
+        (device,) = set(map(torch.device, device_map.values() if isinstance(device_map, dict) else [device_map]))
+    except (RuntimeError, TypeError, ValueError):
+        raise RawDetError(
+            f'device_map={device_map!r} does not name one device of this machine; use "auto", "cpu" or "cuda:0"'
+        ) from None
+    return device
+
+
+def named_dtype(dtype: torch.dtype | str) -> torch.dtype:
+    """transformers takes "bfloat16" for torch.bfloat16."""
+    known = {str(kind).removeprefix("torch."): kind for kind in DTYPES.values()}
+    if (name := str(dtype).removeprefix("torch.")) not in known:
+        raise unknown_name("dtype", name, ["auto", *known])
+    return known[name]
 
 
 def choose_precision(precision: str, device: torch.device) -> str:

@@ -32,6 +32,13 @@ class _Settings(TypedDict, total=False):
     size_divisor: int
 
 
+class RawInputs(BatchFeature):
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Takes a dtype and ignores it: half precision would round counts, levels and boxes."""
+        kwargs.pop("dtype", None)
+        return super().to(*(value for value in args if not isinstance(value, torch.dtype)), **kwargs)
+
+
 class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
     """Sizes and pads sensor counts. It applies no curve: the quantizer belongs to the model."""
 
@@ -147,7 +154,7 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
             if len(records) != len(frames):
                 raise RawDetError(f"got {len(records)} annotation records for {len(frames)} frames; pass one for each")
             inputs["labels"] = batch_labels(frames, *zip(*map(self._read_annotations, records), strict=True))
-        return BatchFeature(inputs)
+        return RawInputs(inputs)
 
     def post_process_object_detection(
         self, outputs: Any, threshold: float = 0.5, target_sizes: Tensor | Sequence[Sequence[int]] | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
+from inspect import get_annotations
 from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -13,8 +14,8 @@ from rawdet_hf.frontends.settings import QuantizerSettings
 from rawdet_hf.models.detector import RawDetector, RawDetectorConfig
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector, FrozenDetectorConfig
-from rawdet_hf.models.loading import check_loaded, naming_damage, read_config
-from rawdet_hf.models.pretrained import class_names_of, label_fields
+from rawdet_hf.models.loading import naming_damage, read_config
+from rawdet_hf.models.pretrained import check_loaded, class_names_of, label_fields
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.requantizing import set_quantizer
 from rawdet_hf.training.class_rows import keep_shared_classes
@@ -106,7 +107,7 @@ def _fine_tuned(source: str, config: Any, recipe: Recipe, class_names: Sequence[
     config.update({"isp": config.isp or recipe.isp, **label_fields(class_names)})
     with naming_damage(source):
         model, report = AutoModelForObjectDetection.from_pretrained(
-            source, config=config, ignore_mismatched_sizes=True, output_loading_info=True
+            source, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True
         )
     check_loaded(source, [] if adds_isp else list(report["missing_keys"]))
     if known != list(class_names) and not isinstance(config, FrozenDetectorConfig):
@@ -125,7 +126,7 @@ def _config_fields(config_class: type, values: dict[str, Any]) -> dict[str, Any]
     """transformers would store a misspelt field without a word."""
     hints = {}
     for base in reversed(config_class.__mro__[: config_class.__mro__.index(PreTrainedConfig)]):
-        hints.update(get_type_hints(type("Fields", (), {"__annotations__": vars(base).get("__annotations__", {})})))
+        hints.update(get_type_hints(type("Fields", (), {"__annotations__": get_annotations(base)})))
     known = [name for name in hints if name not in SET_BY_OTHER_OPTIONS]
     checked = {}
     for key, value in values.items():

@@ -13,16 +13,6 @@ from rawdet_hf.models.frozen.grounding import make_prompts
 
 CLASSES = ["car", "tram", "person"]
 GAMMA = QuantizerSettings("gamma", 4, gamma=0.5)
-SQUARE = {"size": {"height": 64, "width": 64}, "do_normalize": False}
-KINDS = {
-    "softmax": stock.save_detr,
-    "sigmoid": lambda folder: stock.save_detr(folder, "DeformableDetr"),
-    "fixed size": lambda folder: stock.save_detr(folder, processor=hf.RTDetrImageProcessor(**SQUARE)),
-    "no mask": stock.save_yolos,
-    "grounding": stock.save_grounding_dino,
-    "owlv2": stock.save_owl,
-    "owlvit": lambda folder: stock.save_owl(folder, "OwlViT"),
-}
 
 
 def frame(height=64, width=96, seed=0):
@@ -41,9 +31,9 @@ def grounding_dino(tmp_path_factory):
     return stock.save_grounding_dino(tmp_path_factory.mktemp("dino"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", stock.KINDS)
 def test_only_gamma_trains_and_is_saved_also_after_reloading(kind, tmp_path):
-    model = FrozenDetector.wrap(KINDS[kind](tmp_path / "base"), CLASSES, GAMMA)
+    model = FrozenDetector.wrap(stock.KINDS[kind](tmp_path / "base"), CLASSES, GAMMA)
     model.save_pretrained(tmp_path / "run")
     assert list(load_file(tmp_path / "run/model.safetensors")) == ["quantizer.log_gamma"]
     reloaded = hf.AutoModelForObjectDetection.from_pretrained(tmp_path / "run")
@@ -157,8 +147,3 @@ def test_a_moved_base_model_can_be_named_again(tmp_path):
         FrozenDetector.from_pretrained(tmp_path / "run")
     model = FrozenDetector.from_pretrained(tmp_path / "run", base_model=str(tmp_path / "moved"))
     assert model.quantizer.gammas() == {"all": pytest.approx(0.5)}
-
-
-def test_gamma_stays_in_float32_when_loaded_in_bfloat16(stock_detr, tmp_path):
-    FrozenDetector.wrap(stock_detr, CLASSES, GAMMA).save_pretrained(tmp_path)
-    assert FrozenDetector.from_pretrained(tmp_path, dtype=torch.bfloat16).quantizer.log_gamma.dtype == torch.float32

@@ -51,6 +51,7 @@ def save_grounding_dino(folder):
     backbone = hf.SwinConfig(embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, window_size=4, out_indices=[2, 3, 4])
     text = hf.BertConfig(vocab_size=1100, **TEXT)
     heads = {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
+    heads |= {"decoder_bbox_embed_share": False, "decoder_cls_embed_share": False}  # as in the real one
     config = hf.MMGroundingDinoConfig(backbone_config=backbone, text_config=text, num_queries=12, **SMALL, **heads)
     processor = hf.GroundingDinoProcessor(hf.GroundingDinoImageProcessor(), bert_tokenizer())
     return _save(folder, hf.MMGroundingDinoForObjectDetection, config, processor)
@@ -61,3 +62,15 @@ def save_owl(folder, kind="Owlv2"):
     config = getattr(hf, f"{kind}Config")(text_config=text, vision_config=vision, projection_dim=32)
     processor = getattr(hf, f"{kind}ImageProcessor")()
     return _save(folder, getattr(hf, f"{kind}ForObjectDetection"), config, processor, bert_tokenizer())
+
+
+_SQUARE = {"size": {"height": 64, "width": 64}, "do_normalize": False}
+KINDS = {
+    "softmax": save_detr,
+    "sigmoid": lambda folder: save_detr(folder, "DeformableDetr"),
+    "fixed size": lambda folder: save_detr(folder, processor=hf.RTDetrImageProcessor(**_SQUARE)),
+    "no mask": save_yolos,
+    "grounding": save_grounding_dino,
+    "owlv2": save_owl,
+    "owlvit": lambda folder: save_owl(folder, "OwlViT"),
+}

@@ -106,10 +106,13 @@ class Backbone(nn.Module):
         """The modules of each `layer_id` but the last."""
         return self.stages()
 
-    def load_pretrained(self, source: str | None = None) -> None:
-        """Loads ImageNet weights, or those of a Hub id or folder written by timm, transformers or this package."""
+    def load_pretrained(self, source: str | None = None, **hub: Any) -> None:
+        """Loads ImageNet weights, or those of a Hub id or folder written by timm, transformers or this package.
+
+        `hub` takes `token`, `cache_dir`, `revision` and `local_files_only`.
+        """
         source = str(source or self.default_weights)
-        weights = read_weights(source)
+        weights = read_weights(source, **hub)
         if any(name.startswith("backbone.body.") for name in weights):
             weights = {k.removeprefix("backbone."): v for k, v in weights.items() if k.startswith("backbone.")}
         else:

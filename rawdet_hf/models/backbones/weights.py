@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -15,11 +16,11 @@ Weights = dict[str, Tensor]
 Renames = Sequence[tuple[str, str | None]]  # a pattern and its replacement; None drops the tensor
 
 
-def read_weights(source: str) -> Weights:
+def read_weights(source: str, **hub: Any) -> Weights:
     """The tensors of a folder or a Hub repository."""
     remedy = f"name a Hub id or a folder that holds {SAFE_WEIGHTS_NAME} (`rawdet import` makes one from a .pth file)"
     try:
-        return load_file(cached_file(source, SAFE_WEIGHTS_NAME) or "")
+        return load_file(cached_file(source, SAFE_WEIGHTS_NAME, **hub) or "")
     except OSError:
         cause = "has no weights in it" if Path(source).is_dir() else "is neither a folder nor a reachable Hub model"
         raise RawDetError(f"the backbone source {source} {cause}; {remedy}") from None

@@ -40,6 +40,7 @@ class DeformableDETR(TrainableDetector):
     """One stage, without box refinement, and with one head for all decoder layers."""
 
     config_class = DeformableDETRConfig
+    float32_parts = (*TrainableDetector.float32_parts, "reference_points", "classes", "box_tower", "boxes")
 
     def __init__(self, config: DeformableDETRConfig) -> None:
         super().__init__(config, finest_stride=8)

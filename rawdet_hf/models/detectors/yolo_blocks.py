@@ -1,6 +1,7 @@
 """The backbone, neck and pooling that the YOLOs fill with blocks of their own."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,10 +30,10 @@ class StagedBackbone(Backbone):
             maps.append(stage(maps[-1]))
         return maps[1:]
 
-    def load_pretrained(self, source: str | None = None) -> None:
+    def load_pretrained(self, source: str | None = None, **hub: Any) -> None:
         if source is None:
             raise RawDetError(_NO_CLASSIFIER)
-        super().load_pretrained(source)
+        super().load_pretrained(source, **hub)
 
     def adapt(self, weights: Weights) -> Weights:
         raise RawDetError(_NO_CLASSIFIER)

@@ -14,7 +14,17 @@ from rawdet_hf.frontends.settings import QuantizerSettings
 from rawdet_hf.models.detector import Losses, RawDetector, RawDetectorConfig
 from rawdet_hf.models.frozen.adapters import Queries
 from rawdet_hf.models.frozen.class_names import own_class_names
-from rawdet_hf.models.frozen.stock import PROMPTED, adapt, load_stock_detector, picture_settings, pin
+from rawdet_hf.models.frozen.stock import (
+    HEAD_NAMES,
+    HUB_OPTIONS,
+    PROMPTED,
+    adapt,
+    check_source,
+    load_stock_detector,
+    picture_settings,
+    pin,
+)
+from rawdet_hf.models.precision import mapped_device, named_dtype
 from rawdet_hf.models.pretrained import class_names_of, label_fields
 from rawdet_hf.ops.set_prediction import set_loss
 from rawdet_hf.ops.structures import Detections, Targets
@@ -36,6 +46,7 @@ class FrozenDetector(RawDetector):
     """Make one with `wrap` or `from_pretrained`. Only the quantizer trains, and only it is in the state dict."""
 
     config_class = FrozenDetectorConfig
+    float32_parts = (*RawDetector.float32_parts, *HEAD_NAMES)
 
     def __init__(self, config: FrozenDetectorConfig) -> None:
         super().__init__(config)
@@ -51,12 +62,27 @@ class FrozenDetector(RawDetector):
         base_model: Any = DEFAULT_BASE_MODEL,
         class_names: Sequence[str] | None = None,
         quantizer: QuantizerSettings | None = None,
+        *,
+        dtype: torch.dtype | str | None = None,
+        device_map: Any = None,
+        revision: str | None = None,
         **config_fields: Any,
     ) -> Self:
-        """`base_model` is a Hub id, a folder, or a detector loaded from either. Classes default to its own."""
+        """`base_model` is a Hub id, a folder, or a detector loaded from either. Classes default to its own.
+
+        `dtype`, `device_map`, `revision` and `HUB_OPTIONS` are those of `from_pretrained`. Without the first two, a
+        name loads in float32 on the CPU, and a loaded detector keeps its own.
+        """
+        hub = {name: config_fields.pop(name) for name in HUB_OPTIONS if name in config_fields}
         is_name = isinstance(base_model, str | Path)
-        source, revision = pin(str(base_model) if is_name else base_model.name_or_path)
-        detector = load_stock_detector(source, revision) if is_name else base_model
+        source, revision = pin(str(base_model) if is_name else base_model.name_or_path, revision, **hub)
+        if is_name:
+            detector, own_dtype = load_stock_detector(source, revision, **hub)
+        else:
+            check_source(source, revision, **hub)
+            detector, own_dtype = base_model, base_model.dtype
+        device = mapped_device(device_map) or detector.device
+        dtype = own_dtype if dtype == "auto" else named_dtype(dtype or detector.dtype)
         if class_names is None:
             prompted = detector.config.model_type in PROMPTED
             class_names = DEFAULT_PROMPT if prompted else own_class_names(detector.config.id2label)
@@ -65,23 +91,18 @@ class FrozenDetector(RawDetector):
             base_revision=revision,
             **label_fields(class_names),
             quantizer=asdict(quantizer or QuantizerSettings("auto", bits=8)),
-            **picture_settings(source, revision),
+            **picture_settings(source, revision, **hub),
             **config_fields,
         )
-        return cls(config)._attach(detector).eval()
+        model = cls(config)
+        model.stock = adapt(detector, class_names, config, **hub)
+        return model.to(device, dtype).eval()
 
-    @classmethod
-    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
-        loaded = super().from_pretrained(*args, **kwargs)
-        model = loaded[0] if isinstance(loaded, tuple) else loaded  # a tuple under output_loading_info
-        model._attach(load_stock_detector(model.config.base_model, model.config.base_revision))
-        return loaded
-
-    def _attach(self, detector: Any) -> Self:
-        device = next(self.quantizer.parameters(), next(detector.parameters())).device
-        class_names = class_names_of(self.config)
-        self.stock = adapt(detector, class_names, self.config).to(device).eval()
-        return self
+    def _complete(self, options: dict[str, Any]) -> None:
+        config, hub = self.config, {name: options[name] for name in HUB_OPTIONS if name in options}
+        detector, _ = load_stock_detector(config.base_model, config.base_revision, **hub)
+        self.stock = adapt(detector, class_names_of(config), config, **hub).eval()
+        self.to(detector.device, config.dtype)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

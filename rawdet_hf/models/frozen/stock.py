@@ -1,6 +1,5 @@
 """Loading a stock detector, and learning how it wants its pictures."""
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 from torch.utils.checkpoint import checkpoint
@@ -20,13 +18,15 @@ from transformers import (
     AutoModelForZeroShotObjectDetection,
     AutoTokenizer,
 )
+from transformers.utils import CONFIG_NAME, cached_file
 
 from rawdet_hf.errors import RawDetError
 from rawdet_hf.models.frozen.adapters import ClosedSetAdapter, OwlAdapter
 from rawdet_hf.models.frozen.grounding import GroundingAdapter
+from rawdet_hf.models.frozen.ties import check_ties, weight_files
 from rawdet_hf.models.lean_attention import use_lean_attention
+from rawdet_hf.models.pretrained import check_loaded, unloaded_weights
 
-logger = logging.getLogger(__name__)
 PROMPTED = {
     "grounding-dino": GroundingAdapter,
     "mm-grounding-dino": GroundingAdapter,
@@ -34,12 +34,14 @@ PROMPTED = {
     "owlv2": OwlAdapter,
 }
 HEAD_NAMES = ("bbox_embed", "bbox_predictor", "class_labels_classifier", "box_head")
+HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")  # `hub`, below
 
 
-def load_stock_detector(source: str, revision: str | None) -> Any:
+def load_stock_detector(source: str, revision: str | None, **hub: Any) -> tuple[Any, torch.dtype]:
+    """The detector in float32, so that a later cast can spare its heads, and the dtype that it was saved in."""
     if Path(source).is_absolute() and not Path(source).is_dir():
         raise RawDetError(f"the frozen detector {source} is gone; set `base_model` in config.json to where it is now")
-    config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
+    config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False, **hub)
     if config.model_type in PROMPTED:
         auto_class = AutoModelForZeroShotObjectDetection
     elif type(config) in MODEL_FOR_OBJECT_DETECTION_MAPPING and not config.model_type.startswith("rawdet"):
@@ -50,23 +52,43 @@ def load_stock_detector(source: str, revision: str | None) -> Any:
             f"use a closed-set transformers detector or one of {', '.join(PROMPTED)}"
         )
     detector, report = auto_class.from_pretrained(
-        source, revision=revision, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        source,
+        revision=revision,
+        dtype=torch.float32,
+        trust_remote_code=False,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+        **hub,
     )
-    if missing := sorted(report["missing_keys"]):
-        logger.warning("%s lacks %d weights, such as %s; they are random", source, len(missing), missing[0])
-    return detector
+    check_loaded(source, unloaded_weights(report))
+    check_ties(source, detector, _folder(source, revision, **hub))
+    return detector, config.dtype or torch.float32
 
 
-def pin(source: str) -> tuple[str, str | None]:
+def check_source(source: str, revision: str | None, **hub: Any) -> None:
+    """For a detector that someone else loaded, which does not tell what its file lacked. A second load does."""
+    if weight_files(_folder(source, revision, **hub)):
+        load_stock_detector(source, revision, **hub)
+
+
+def pin(source: str, revision: str | None = None, **hub: Any) -> tuple[str, str | None]:
     """A name and a revision that keep meaning these weights: a full path, or a Hub id and its commit."""
     if Path(source).is_dir():
         return str(Path(source).resolve()), None
-    return source, Path(hf_hub_download(source, "config.json")).parent.name  # the cache's folders are commits
+    return source, _folder(source, revision, **hub).name  # the cache's folders are commits
 
 
-def picture_settings(source: str, revision: str | None) -> dict[str, Any]:
+def _folder(source: str, revision: str | None, **hub: Any) -> Path:
+    return (
+        Path(source)
+        if Path(source).is_dir()
+        else Path(cached_file(source, CONFIG_NAME, revision=revision, **hub)).parent
+    )
+
+
+def picture_settings(source: str, revision: str | None, **hub: Any) -> dict[str, Any]:
     """The config fields that repeat what the detector's own processor would do."""
-    processor = AutoImageProcessor.from_pretrained(source, revision=revision, trust_remote_code=False)
+    processor = AutoImageProcessor.from_pretrained(source, revision=revision, trust_remote_code=False, **hub)
     size = dict(processor.size)
     return {
         "image_mean": list(processor.image_mean) if processor.do_normalize else [0.0] * 3,
@@ -75,9 +97,9 @@ def picture_settings(source: str, revision: str | None) -> dict[str, Any]:
     }
 
 
-def adapt(detector: Any, class_names: Sequence[str], config: Any) -> nn.Module:
+def adapt(detector: Any, class_names: Sequence[str], config: Any, **hub: Any) -> nn.Module:
     """Freezes the detector and puts it behind the adapter for its kind."""
-    detector.requires_grad_(False).eval()
+    detector.float().requires_grad_(False).eval()
     _fold_batch_norms(detector)
     use_lean_attention(detector)
     detector.to(memory_format=torch.channels_last)
@@ -86,7 +108,9 @@ def adapt(detector: Any, class_names: Sequence[str], config: Any) -> nn.Module:
         recompute_activations(detector)
     if detector.config.model_type not in PROMPTED:
         return ClosedSetAdapter(detector, class_names, config.fixed_size and tuple(config.fixed_size))
-    tokenizer = AutoTokenizer.from_pretrained(config.base_model, revision=config.base_revision, trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(
+        config.base_model, revision=config.base_revision, trust_remote_code=False, **hub
+    )
     return PROMPTED[detector.config.model_type](detector, class_names, tokenizer)
 
 
