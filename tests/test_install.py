@@ -1,5 +1,6 @@
-"""The package works when it is installed, away from the checkout. The dependencies are this environment's."""
+"""The package works when it is installed, away from the checkout, and with the oldest dependencies that it allows."""
 
+import configparser
 import json
 import os
 import shlex
@@ -75,6 +76,23 @@ def test_an_install_runs_the_demo(origin, request, tmp_path):
     programs = install(requirement, tmp_path / "environment")
     run(programs / "rawdet", "demo", "--steps", 2, "--scenes", 6, cwd=tmp_path)
     assert (tmp_path / "rawdet-demo/model/report.html").is_file() and (tmp_path / "rawdet-demo/drawn").is_dir()
+
+
+@pytest.mark.slow
+def test_the_default_tests_pass_on_the_lower_bounds(tmp_path):
+    """It downloads several GB, and needs the oldest Python that we allow, for which those releases have wheels."""
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg", encoding="utf-8")
+    oldest = setup["options"]["python_requires"].removeprefix(">=")
+    if sysconfig.get_python_version() != oldest:
+        pytest.skip(f"the lower bounds are for Python {oldest}")
+    bounds = setup["options"]["install_requires"] + setup["options.extras_require"]["dev"]
+    folder = tmp_path / "environment"
+    venv.create(folder, with_pip=True)
+    python = folder / sysconfig.get_path("scripts", "venv", {"base": folder}) / "python"
+    run(python, "-m", "pip", "install", "uv")  # which links a second run's packages from its cache
+    run(python, "-m", "uv", "pip", "install", "--python", python, *bounds.replace(">=", "==").split())
+    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", cwd=ROOT, env=os.environ | {"PYTHONPATH": str(ROOT)})
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ So norms, learned boxes, box heads and the quantizer stay in float32, and no lay
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import wraps
 from typing import Any
 
@@ -15,7 +15,7 @@ HALF = (torch.bfloat16, torch.float16)
 Conversion = Callable[[Tensor], Tensor]
 
 
-def castable_weights(model: nn.Module, float32_parts: tuple[str, ...] = ()) -> list[Tensor]:
+def castable_weights(model: nn.Module, float32_parts: tuple[str, ...]) -> list[Tensor]:
     """Those of linear layers and convolutions, but for the parts whose names end in one of `float32_parts`."""
     parts = list(model.named_modules(remove_duplicate=False))
     exact = {weight for name, part in parts if name.endswith(float32_parts) for weight in part.parameters()}
@@ -36,17 +36,12 @@ def casting_only(weights: Iterable[Tensor], convert: Conversion) -> Conversion:
     return sparing
 
 
-def computing_in(dtype: torch.dtype, device: torch.device) -> AbstractContextManager[Any]:
-    """Weights in float32 leave the choice to the caller's autocast."""
-    return torch.autocast(device.type, dtype) if dtype in HALF else nullcontext()
-
-
 def in_own_dtype(forward: Callable[..., Any]) -> Callable[..., Any]:
-    """For the `forward` of a model."""
+    """For the `forward` of a model. Weights in float32 leave the precision to the caller's autocast."""
 
     @wraps(forward)
     def run(model: Any, *args: Any, **kwargs: Any) -> Any:
-        with computing_in(model.dtype, model.device):
+        with torch.autocast(model.device.type, model.dtype) if model.dtype in HALF else nullcontext():
             return forward(model, *args, **kwargs)
 
     return run

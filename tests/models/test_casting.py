@@ -77,8 +77,7 @@ def test_a_frozen_detector_in_half_precision_is_as_precise_as_under_autocast(kin
         found = run(cast)
         assert cast.dtype == dtype and weight_bytes(cast) < size
         assert_is_like_float32(found, exact)
-        if kind != "grounding":  # whose text encoder autocast leaves in float32
-            assert torch.equal(found.boxes, run(model, dtype).boxes)
+        assert torch.equal(found.boxes, run(model, dtype).boxes)
     casts[BF16].train()(**BATCH).loss.backward()
     assert 0 < casts[BF16].quantizer.log_gamma.grad.abs().item() < math.inf
 

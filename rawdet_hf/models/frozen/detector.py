@@ -46,7 +46,7 @@ class FrozenDetector(RawDetector):
     """Make one with `wrap` or `from_pretrained`. Only the quantizer trains, and only it is in the state dict."""
 
     config_class = FrozenDetectorConfig
-    float32_parts = (*RawDetector.float32_parts, *HEAD_NAMES)
+    float32_parts = (*RawDetector.float32_parts, *HEAD_NAMES, "text_backbone")  # that one runs outside autocast
 
     def __init__(self, config: FrozenDetectorConfig) -> None:
         super().__init__(config)

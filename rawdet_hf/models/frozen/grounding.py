@@ -9,7 +9,6 @@ from torch.nn import functional as F
 from transformers.modeling_outputs import BaseModelOutput
 
 from rawdet_hf.errors import RawDetError
-from rawdet_hf.models.casting import castable_weights, computing_in
 from rawdet_hf.models.frozen.adapters import NEVER, Queries, logit
 from rawdet_hf.models.frozen.class_names import plain_name
 
@@ -56,13 +55,7 @@ class EncodeOnce(nn.Module):
     def forward(self, *inputs: Tensor, **options: Any) -> BaseModelOutput:
         prompt = self.current[0]
         if prompt.encoded is None:
-            device = inputs[0].device
-            with (
-                torch.inference_mode(False),
-                torch.no_grad(),
-                torch.autocast(device.type, enabled=False),  # the answer outlives the caller's precision
-                computing_in(castable_weights(self.encoder)[0].dtype, device),
-            ):
+            with torch.inference_mode(False), torch.no_grad(), torch.autocast(inputs[0].device.type, enabled=False):
                 prompt.encoded = self.encoder(*(tensor[:1] for tensor in inputs), **options)[0]
         return BaseModelOutput(last_hidden_state=prompt.get_buffer("encoded").expand(len(inputs[0]), -1, -1))
 
