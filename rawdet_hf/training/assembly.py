@@ -111,7 +111,7 @@ def _fine_tuned(source: str, config: Any, recipe: Recipe, class_names: Sequence[
         )
     check_loaded(source, [] if adds_isp else list(report["missing_keys"]))
     if known != list(class_names) and not isinstance(config, FrozenDetectorConfig):
-        trained = AutoModelForObjectDetection.from_pretrained(source).state_dict()
+        trained = AutoModelForObjectDetection.from_pretrained(source, dtype=torch.float32).state_dict()
         keep_shared_classes(model, trained, known, class_names)
     return model
 

@@ -14,6 +14,8 @@ from rawdet_hf import FrozenDetector, QuantizerSettings, RawDetError, RawDetImag
 from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.models.backbone_model import RawBackboneConfig, RawBackboneForImageClassification
 from rawdet_hf.models.loading import load_detector
+from rawdet_hf.training.assembly import new_model
+from rawdet_hf.training.recipes import load_recipe
 
 BF16, FP16 = torch.bfloat16, torch.float16
 BATCH = make_batch([(64, 96, 3), (64, 64, 1)])
@@ -76,8 +78,8 @@ def test_a_frozen_detector_in_half_precision_is_as_precise_as_under_autocast(kin
     for dtype, cast in casts.items():
         found = run(cast)
         assert cast.dtype == dtype and weight_bytes(cast) < size
-        assert_is_like_float32(found, exact)
         assert torch.equal(found.boxes, run(model, dtype).boxes)
+    assert_is_like_float32(run(casts[FP16]), exact)  # in bf16, random weights choose other queries
     casts[BF16].train()(**BATCH).loss.backward()
     assert 0 < casts[BF16].quantizer.log_gamma.grad.abs().item() < math.inf
 
@@ -130,6 +132,13 @@ def test_a_model_reopens_in_the_dtype_that_it_was_saved_in(kind, stock_detr, tmp
     assert load_detector(tmp_path)[0].dtype == torch.float32  # or --precision fp32 would not be
 
 
+def test_training_starts_from_float32_weights_however_they_were_saved(tmp_path):
+    small_detector("yolov8").bfloat16().save_pretrained(tmp_path)
+    recipe = load_recipe("frozen", {"detector": "yolov8", "model": str(tmp_path)})
+    model = new_model(recipe, ["class 1", "crane"], "calibrated", [])
+    assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+
+
 def test_a_detector_that_was_loaded_in_half_precision_is_wrapped_in_it(stock_detr):
     detector = hf.AutoModelForObjectDetection.from_pretrained(stock_detr, dtype=BF16)
     model = FrozenDetector.wrap(detector, CLASSES, GAMMA)
@@ -146,6 +155,7 @@ def test_the_pipeline_takes_a_dtype(source, stock_detr, tmp_path):
     assert cast.model.dtype == FP16
     assert cast(FRAME, **call) == hf.pipeline("raw-object-detection", name, precision="fp16")(FRAME, **call) != []
     cast.save_pretrained(tmp_path / "again")
+    assert hf.pipeline("raw-object-detection", str(tmp_path / "again"))(FRAME, **call) == cast(FRAME, **call)
 
 
 def test_the_processors_output_survives_a_cast():
