@@ -90,7 +90,8 @@ class RawInputModel(PublishableModel, RawPreTrainedModel):
         *earlier, pictures = [self.quantizer(batch)] if self.isp is None else run_isp(self.isp, self.quantizer, batch)
         colours = zip(pictures.unbind(1), self.config.image_mean, self.config.image_std, strict=True)
         inside = batch.inside()[:, 0]
-        channels = [(colour - mean) / std * inside for colour, mean, std in colours]
+        # Not a product: on the padding, a layer norm's gradient can overflow fp16, and ∞ · 0 would reach γ.
+        channels = [((colour - mean) / std).where(inside, 0) for colour, mean, std in colours]
         if hasattr(getattr(self, "backbone", None), "side_path"):
             channels += [colour * inside for picture in earlier for colour in picture.unbind(1)]
         # Stacked last and permuted, the result is channels-last, which convolutions run fastest on.

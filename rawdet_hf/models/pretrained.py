@@ -54,6 +54,7 @@ class RawPreTrainedModel(PreTrainedModel):
         cls, *args: Any, output_loading_info: bool = False, device_map: Any = None, **kwargs: Any
     ) -> Any:
         device = mapped_device(device_map)
+        kwargs.setdefault("use_kernels", False)  # loading fetches and runs no code
         model, report = super().from_pretrained(*args, output_loading_info=True, **kwargs)
         model._initialise(set(unloaded_weights(report)))
         for name, weight in model.named_parameters():

@@ -26,6 +26,7 @@ from rawdet_hf.training.task import History, Task
 
 logger = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300
+LOWEST_LOSS_SCALE = 2.0**-14  # fp16's scaler halves 2¹⁶ at each overflow, and would do so without end
 
 
 def fit(
@@ -110,6 +111,8 @@ class _Loop:
     def _find_gradients(self, step: int, interruption: Interruption) -> tuple[dict[str, float], bool]:
         """Gives the loss terms of the whole batch, and whether any process was asked to stop."""
         accelerator = self.accelerator
+        if accelerator.scaler and accelerator.scaler.get_scale() < LOWEST_LOSS_SCALE:
+            raise RawDetError(f"the gradients keep overflowing fp16 at step {step}; repeat with --precision fp32")
         # Seeded by the step, dropout and sampling need no saved state to resume.
         seeds = np.random.SeedSequence([self.options.seed, step, accelerator.process_index])
         torch.manual_seed(int(seeds.generate_state(1)[0]))

@@ -30,15 +30,6 @@ from rawdet_hf.training.pretraining_options import PretrainRecipe
 
 FRAMES = [(64, 96, 3), (60, 70, 0)]
 FRAME_SIZE = 64 * 96
-STOCK = {
-    "softmax": stock.save_detr,
-    "sigmoid": lambda folder: stock.save_detr(folder, "DeformableDetr"),
-    "fixed size": lambda folder: stock.save_detr(folder, processor=hf.RTDetrImageProcessor()),
-    "no mask": stock.save_yolos,
-    "grounding": stock.save_grounding_dino,
-    "owlv2": stock.save_owl,
-    "owlvit": lambda folder: stock.save_owl(folder, "OwlViT"),
-}
 each_precision = pytest.mark.parametrize("precision", ["bf16", "fp16"])
 
 
@@ -101,20 +92,15 @@ def test_each_isp_trains_and_predicts_on_tiles(isp, precision):
 
 
 @pytest.mark.parametrize(("precision", "recomputes"), [("bf16", False), ("fp16", True)])
-@pytest.mark.parametrize("kind", STOCK)
+@pytest.mark.parametrize("kind", stock.KINDS)
 def test_each_frozen_detector_trains_and_predicts(kind, precision, recomputes, tmp_path):
     gamma = QuantizerSettings("log-gamma", 4)
     model = FrozenDetector.wrap(
-        STOCK[kind](tmp_path), ["car", "bus", "person"], gamma, recompute_activations=recomputes
+        stock.KINDS[kind](tmp_path), ["car", "bus", "person"], gamma, recompute_activations=recomputes
     )
-    model.stock.detector.use_kernels = False  # see the next test
-    for name, weight in model.stock.named_parameters():
-        if name.endswith("bias"):  # at 0, as no trained one is, a layer norm's gradient on the padding overflows fp16
-            weight.normal_(std=0.1)
     check_detector(model, precision)
 
 
-@pytest.mark.xfail(strict=True, reason="transformers switches the Hub's kernels on when it loads a model")
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_a_loaded_model_fetches_no_kernels_from_the_hub(is_frozen, tmp_path):
     """Looking for them starts by asking the driver for the card's kind."""

@@ -6,11 +6,14 @@ import sys
 
 import pytest
 import torch
+import transformers as hf
 from support import training
 from support.detectors import SMALL, make_batch, small_detector
 from support.families import FAMILIES, PRETRAINING, run_family, train_in_fp16_on_a_cpu
 from support.training import arguments, free_port, history, weights
 
+import rawdet_hf
+from benchmarks.speed.frozen import full_size_dino
 from rawdet_hf import Quantizer, QuantizerSettings
 from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.training import loop
@@ -121,11 +124,11 @@ def test_every_count_gets_the_cpus_code(curve, device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("recipe", ["rawdet7/frozen", "aodraw/gfl-swin-t"])
 def test_a_full_size_recipe_splits_itself_to_fit_a_16_gb_card(recipe, scenes, tmp_path):
-    from support.stock import save_full_grounding_dino
-
-    import rawdet_hf
-
-    start = {"model": save_full_grounding_dino(tmp_path / "base")} if "frozen" in recipe else {}
+    start = {"model": tmp_path / "base"} if "frozen" in recipe else {}
+    if start:
+        detector, tokenizer = full_size_dino()
+        for part in (detector, hf.GroundingDinoProcessor(hf.GroundingDinoImageProcessor(), tokenizer)):
+            part.save_pretrained(tmp_path / "base")
     torch.cuda.empty_cache()
     # A T4 has 15 GiB, of which CUDA itself takes some.
     torch.cuda.set_per_process_memory_fraction(min(1.0, 14 * 2**30 / torch.cuda.mem_get_info()[1]))

@@ -100,6 +100,7 @@ def picture_settings(source: str, revision: str | None, **hub: Any) -> dict[str,
 def adapt(detector: Any, class_names: Sequence[str], config: Any, **hub: Any) -> nn.Module:
     """Freezes the detector and puts it behind the adapter for its kind."""
     detector.float().requires_grad_(False).eval()
+    detector.use_kernels = False  # on CUDA, transformers would fetch compiled ones from the Hub
     _fold_batch_norms(detector)
     use_lean_attention(detector)
     detector.to(memory_format=torch.channels_last)
