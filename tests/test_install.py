@@ -86,14 +86,13 @@ def test_the_default_tests_pass_on_the_lower_bounds(tmp_path):
     oldest = setup["options"]["python_requires"].removeprefix(">=")
     if sysconfig.get_python_version() != oldest:
         pytest.skip(f"the lower bounds are for Python {oldest}")
-    extras = setup["options.extras_require"]
-    pins = (setup["options"]["install_requires"] + extras["all"]).replace(">=", "==").split()
+    pins = (setup["options"]["install_requires"] + setup["options.extras_require"]["all"]).replace(">=", "==").split()
     folder = tmp_path / "environment"
     venv.create(folder, with_pip=True)
     python = folder / sysconfig.get_path("scripts", "venv", {"base": folder}) / "python"
     run(python, "-m", "pip", "install", "uv")  # which links a second run's packages from its cache
-    run(python, "-m", "uv", "pip", "install", "--python", python, *pins, *extras["dev"].split())
-    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", cwd=ROOT, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    run(python, "-m", "uv", "pip", "install", "--python", python, "-e", f"{ROOT}[dev]", *pins)
+    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", cwd=ROOT)
 
 
 @pytest.mark.slow
