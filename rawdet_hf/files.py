@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 from rawdet_hf.errors import RawDetError
@@ -15,7 +16,7 @@ from rawdet_hf.errors import RawDetError
 def staged(target: Path) -> Iterator[Path]:
     """A path to write a file or a new folder to; it becomes `target` only if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".partial-{os.getpid()}-{target.name}")
+    partial = target.with_name(f".partial-{token_hex(4)}-{target.name}")  # process ids repeat between machines
     try:
         yield partial
         partial.replace(target)

@@ -18,7 +18,7 @@ class Options(LayoutOptions, TileOptions):
     inputs: tuple[Path, ...] = option(MISSING, "RAW files, or folders of them", positional=True, metavar="FILE|DIR")
     model: str | None = option(None, f"{MODEL_HELP} (default: MM-Grounding-DINO Swin-T)", metavar="M")
     classes: tuple[str, ...] = option((), "what to look for (default: the model's classes)", metavar="NAME")
-    threshold: float = option(0.5, "the lowest score that is reported")
+    threshold: float | None = option(None, "the lowest score that is reported (default: 0.5, or 0.3 for OWL)")
     json: Path | None = option(None, "write the boxes to this file", metavar="F")
     draw: Path | None = option(None, "write a picture of each frame with its boxes to this folder", metavar="DIR")
 
@@ -41,8 +41,9 @@ def run(values: dict[str, Any]) -> None:
     paths = find_files(options.inputs, PICTURE_SUFFIXES if predictor.processor.srgb else RAW_SUFFIXES)
     # Drawings mirror the folders that the files are in, so equal names do not collide.
     root = os.path.commonpath([os.path.abspath(path.parent) for path in paths])  # noqa: PTH100  (must keep symlinks)
+    threshold = predictor.default_threshold if options.threshold is None else options.threshold
     records = []
-    for result in detect_files(predictor, paths, options.threshold, options.frames_per_batch, **options.layout):
+    for result in detect_files(predictor, paths, threshold, options.frames_per_batch, **options.layout):
         if isinstance(result, RawDetError):
             print(f"rawdet: {result}", file=sys.stderr)
             continue

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from rawdet_hf.errors import RawDetError, naming_memory, unknown_name
+from rawdet_hf.errors import RawDetError, unknown_name
+from rawdet_hf.memory import FREE_MEMORY, MORE_MEMORY, naming_memory
 from rawdet_hf.options import add_flags
 
 # Each is a module here with a docstring, an `Options` dataclass and `run(values)`.
@@ -50,9 +51,8 @@ def _run(arguments: Sequence[str]) -> None:
     name = values.pop("command")
     if unknown:
         raise unknown_name("option", unknown[0].split("=")[0], commands.choices[name]._option_string_actions)
-    flags = [flag for flag in ("--batch-size", "--short-side") if flag in commands.choices[name]._option_string_actions]
-    lower = f"lower {' or '.join(flags)}, or " if flags else ""
-    with naming_memory(f"in `rawdet {name}`", f"{lower}stop other programs that hold memory on the device"):
+    has_device = "--device" in commands.choices[name]._option_string_actions
+    with naming_memory(f"in `rawdet {name}`", MORE_MEMORY if has_device else FREE_MEMORY):
         modules[name].run(values)
 
 

@@ -59,7 +59,7 @@ class PaperCurve(NamedTuple):
         if self.stretch is not None:  # ln(1 + x) − ln(1 + start) = ln(1 + (x − start) / (1 + start))
             values, reach = values.div_((1 + start).float()), reach / (1 + start).float()
         if self.is_log:
-            values, reach = _log1p(values.clamp_(0, torch.finfo(values.dtype).max)), _log1p(reach)
+            values, reach = _log1p(values.clamp_(0.0, torch.finfo(values.dtype).max)), _log1p(reach)
         values = values.div_(reach.where(reach > 0, torch.inf)).clamp_(0, 1)  # a frame that is all white has no range
         return values if self.gammas is None else values ** self.gammas.float()
 

@@ -31,11 +31,18 @@ def push_dataset(folder: Path, repo_id: str, configs: Sequence[str], private: bo
     entry_points = {name: bytes(store.read(name)) for config in sent for name in _index_names(info, config)}
 
     repository = Repository(repo_id, "dataset", private=private)
-    held = _held(repository, folder, info)
-    kept = {config: theirs for config, theirs in held.items() if config not in sent}
+    theirs = _pushed_info(repository)
+    held = _held(repository, folder, info, theirs) if theirs else {}
+    listed = [] if theirs is None or _is_same_build(theirs, info) else theirs.configs
+    kept = {config: source for config, source in held.items() if config not in sent}
     if not sent and not kept:
         raise RawDetError(f"{repository.id} lacks the frames that the descriptions are of; add srgb to --configs")
-    folders = {name.partition("/")[0] for name in repository.files}
+    if configs and (others := [config for config in listed if config not in sent | kept]):
+        raise RawDetError(
+            f"{repository.id} holds {', '.join(others)} of another build than {folder}; push to another repository, "
+            "prepare the configs in the folder that it came from, or leave out --configs to replace all that it holds"
+        )
+    folders = set() if configs else {name.partition("/")[0] for name in repository.files}
     if gone := [config for config in _CONFIGS if config in folders and config not in sent | kept]:
         print(f"This deletes {', '.join(gone)} there, which are of another build or incomplete", file=sys.stderr)
 
@@ -67,20 +74,25 @@ def _chosen(folder: Path, info: DatasetInfo, typed: Sequence[str]) -> Sequence[s
     return chosen or present
 
 
-def _held(repository: Repository, folder: Path, info: DatasetInfo) -> Sources:
-    """The configs that the repository has in full, and of the same build as `info`."""
-    if (content := repository.read(INFO_FILE)) is None:
-        return {}
+def _pushed_info(repository: Repository) -> DatasetInfo | None:
+    content = repository.read(INFO_FILE)
     try:
-        theirs = parse_info(content, repository.id)
+        return None if content is None else parse_info(content, repository.id)
     except RawDetError:
-        return {}  # nothing vouches for its shards
-    # One config with equal rows proves the build, but for srgb, which is the same whatever the size or the protocol.
-    is_same_build = not _counts_hashes(theirs).isdisjoint(_counts_hashes(info))
+        return None  # nothing vouches for its shards
+
+
+def _is_same_build(theirs: DatasetInfo, ours: DatasetInfo) -> bool:
+    """One config with equal rows proves it, but for srgb, which is the same whatever the size or the protocol."""
+    return not _counts_hashes(theirs).isdisjoint(_counts_hashes(ours))
+
+
+def _held(repository: Repository, folder: Path, info: DatasetInfo, theirs: DatasetInfo) -> Sources:
+    """The configs that the repository has in full, and of the same build as `info`."""
     return {
         config: theirs
         for config in theirs.configs
-        if is_same_build or _is_unchanged(config, theirs, info)
+        if _is_same_build(theirs, info) or _is_unchanged(config, theirs, info)
         if repository.files.keys() >= {*_shard_names(folder, info, config), *_index_names(info, config)}
     }
 

@@ -12,7 +12,7 @@ from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.inference.tiling import tiled
 from rawdet_hf.models.detector import RawDetector, RawDetectorConfig
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector
-from rawdet_hf.models.frozen.stock import HUB_OPTIONS
+from rawdet_hf.models.frozen.stock import HUB_OPTIONS, load_stock_detector
 from rawdet_hf.models.loading import load_whole, naming_damage, read_config, reconfigure, stock_processor
 from rawdet_hf.models.processing import FrameLike
 from rawdet_hf.models.publishing import Publishable
@@ -39,6 +39,7 @@ class NamedModel:
     def from_pretrained(
         cls, name: str, trust_remote_code: Any = None, _from_pipeline: Any = None, **options: Any
     ) -> Self:
+        options["dtype"] = options.pop("torch_dtype", options.get("dtype"))
         return cls(name, {key: value for key, value in options.items() if value is not None})
 
 
@@ -57,9 +58,12 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
         options = {name: kwargs.pop(name) for name in HUB_OPTIONS if name in kwargs}
         if isinstance(model, NamedModel):
             model, options = model.name, options | model.options
-            where = {name: options[name] for name in ("revision", *HUB_OPTIONS) if name in options}
+            where = {name: options[name] for name in ("revision", "subfolder", *HUB_OPTIONS) if name in options}
             if isinstance(read_config(model, **where), RawDetectorConfig):
                 model = load_whole(model, **options)
+            elif own := {name: options.pop(name) for name in options.keys() - {"dtype", "device_map", *where}}:
+                with naming_damage(model):  # such as `attn_implementation`, which is the stock class's to take
+                    model = load_stock_detector(model, **{"revision": None} | where | own)[0]
         if not isinstance(model, RawDetector):
             with naming_damage(getattr(model, "name_or_path", model)):
                 model = FrozenDetector.wrap(model, classes, **options)
@@ -92,7 +96,8 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
         layout = {name: options.pop(name) for name in LAYOUT if name in options}
         return {"frames": self._predictor(**options).fit(self.image_processor.read(image, **layout))}
 
-    def _forward(self, inputs: dict[str, Any], threshold: float = 0.5, **options: Any) -> dict[str, Any]:
+    def _forward(self, inputs: dict[str, Any], threshold: float | None = None, **options: Any) -> dict[str, Any]:
+        threshold = self.predictor.default_threshold if threshold is None else threshold
         frames = inputs["frames"]  # a list under batch_size > 1
         found = self._predictor(**options)(frames if isinstance(frames, list) else [frames], threshold)
         records = [prediction._asdict() for prediction in found]

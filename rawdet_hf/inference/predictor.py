@@ -1,15 +1,16 @@
 """A model, ready to turn frames into boxes."""
 
-import sys
 from collections.abc import Sequence
 
 import torch
 
 from rawdet_hf.allocator import keep_freed_memory
 from rawdet_hf.data.batching import batch_frames
-from rawdet_hf.errors import LESS_MEMORY, RawDetError, is_out_of_memory
+from rawdet_hf.errors import RawDetError
 from rawdet_hf.evaluation.predictions import Prediction
+from rawdet_hf.memory import LESS_MEMORY, Halving, naming_memory
 from rawdet_hf.models.detector import RawDetector
+from rawdet_hf.models.frozen.adapters import OwlAdapter
 from rawdet_hf.models.precision import autocast, choose_precision
 from rawdet_hf.models.pretrained import class_names_of
 from rawdet_hf.models.processing import RawDetImageProcessor
@@ -21,7 +22,7 @@ class Predictor:
         self.model = model
         self.processor = processor
         self.precision = choose_precision(precision, model.device)
-        self.frames_that_fit = sys.maxsize  # lowered when the device runs out of memory
+        self.memory_remedy, self._halving = LESS_MEMORY, Halving()
         if model.device.type == "cpu":
             keep_freed_memory()
 
@@ -32,6 +33,11 @@ class Predictor:
     @property
     def default_batch_size(self) -> int:
         return 1 if self.model.device.type == "cpu" else 8  # on a CPU, a batch only spills the cache
+
+    @property
+    def default_threshold(self) -> float:
+        """OWL's scores stay under 0.5 even for a plain object."""
+        return 0.3 if isinstance(getattr(self.model, "stock", None), OwlAdapter) else 0.5
 
     @property
     def settings(self) -> dict[str, int | str]:
@@ -49,20 +55,9 @@ class Predictor:
 
     def predict(self, frames: Sequence[RawFrame], threshold: float, whole: RawFrame | None = None) -> list[Prediction]:
         """Where `frames` are tiles, per-frame statistics come from `whole`, the fitted frame that holds them."""
-        found: list[Prediction] = []
-        while part := frames[len(found) :][: self.frames_that_fit]:
-            try:
-                found += self._predict_at_once(part, threshold, whole)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if len(part) == 1:
-                    size = "×".join(map(str, part[0].planes.shape[:0:-1]))
-                    raise RawDetError(
-                        f"out of memory on {self.model.device} for one {size} frame; {LESS_MEMORY}"
-                    ) from None
-                self.frames_that_fit = len(part) // 2
-        return found
+        with naming_memory(f"on {self.model.device} for a single frame", self.memory_remedy):
+            parts = self._halving(lambda part: self._predict_at_once(part, threshold, whole), frames)
+        return [prediction for part in parts for prediction in part]
 
     @torch.no_grad()
     def _predict_at_once(

@@ -15,6 +15,7 @@ from rawdet_hf.data.loader import default_workers, prefetched
 from rawdet_hf.data.picture_crops import fixed_crop, plan_fixed_crops, read_planes
 from rawdet_hf.data.pictures import NO_CLASS, Picture, PictureSet
 from rawdet_hf.errors import RawDetError
+from rawdet_hf.memory import Halving
 from rawdet_hf.models.backbone_model import RawBackboneForImageClassification as Classifier
 from rawdet_hf.models.precision import autocast
 from rawdet_hf.models.teachers import class_indices, counts_batch, picture_batch
@@ -82,12 +83,15 @@ def with_before(after: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]
 
 def _tally(student: Classifier, teacher: Classifier, pictures: Tensor, labels: Tensor, seed: int) -> Tensor:
     """A row of all crops and labelled ones, then for each condition those that agree and those that are right."""
-    expected = teacher.classifier(teacher.features(picture_batch(pictures))).argmax(1)
+    halving = Halving()  # after the noise is drawn, so that the scores do not depend on the device's memory
+    features = torch.cat(halving(lambda part: teacher.features(picture_batch(part)), pictures))
+    expected = teacher.classifier(features).argmax(1)
     rows = [(torch.ones_like(labels, dtype=torch.bool), labels != NO_CLASS)]
     for brightness, noise in CONDITIONS:
         generator = torch.Generator(pictures.device).manual_seed(seed)
         exposures = Exposures(brightness=(brightness,), noise=(noise,))
-        features = student.features(counts_batch(synthesize(pictures, exposures, student.config.demosaic, generator)))
+        counts = synthesize(pictures, exposures, student.config.demosaic, generator)
+        features = torch.cat(halving(lambda part: student.features(counts_batch(part)), counts))
         agreed = student.head_for_teacher(features).argmax(1) == expected
         rows.append((agreed, student.classifier(features).argmax(1) == labels))
     return torch.stack([torch.stack(row) for row in rows]).sum(2)

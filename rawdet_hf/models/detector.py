@@ -38,6 +38,7 @@ class RawInputConfig(Publishable, PreTrainedConfig):
 class RawDetectorConfig(RawInputConfig):
     """Class names are in `id2label`, as for any transformers detector."""
 
+    keys_to_ignore_at_inference = ("loss_divisors",)  # Trainer would count them among the predictions
     max_detections: int = 100
 
 
@@ -91,7 +92,7 @@ class RawInputModel(PublishableModel, RawPreTrainedModel):
         colours = zip(pictures.unbind(1), self.config.image_mean, self.config.image_std, strict=True)
         inside = batch.inside()[:, 0]
         # Not a product: on the padding, a layer norm's gradient can overflow fp16, and ∞ · 0 would reach γ.
-        channels = [((colour - mean) / std).where(inside, 0) for colour, mean, std in colours]
+        channels = [((colour - mean) / std).where(inside, 0.0) for colour, mean, std in colours]
         if hasattr(getattr(self, "backbone", None), "side_path"):
             channels += [colour * inside for picture in earlier for colour in picture.unbind(1)]
         # Stacked last and permuted, the result is channels-last, which convolutions run fastest on.

@@ -22,7 +22,7 @@ from rawdet_hf.models.requantizing import change_quantizer
 def read_config(source: str | Path, **hub: Any) -> Any:
     if Path(source).is_file():
         raise RawDetError(f"{source} is a file, not a model folder; for a .pth checkpoint, run `rawdet import` first")
-    if Path(source).is_dir() and not (Path(source) / "config.json").is_file():
+    if Path(source).is_dir() and not Path(source, hub.get("subfolder", ""), "config.json").is_file():
         raise RawDetError(f"{source} holds no model (no config.json); if its run was stopped, run that command again")
     try:
         return AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)

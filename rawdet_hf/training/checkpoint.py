@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -33,6 +33,7 @@ class Checkpoint:
             )
         self.written_steps, self.written_at = len(self.history), time.monotonic()
         self._lock, self._is_whole = threading.Lock(), True
+        self._updated = torch.cuda.Event() if accelerator.device.type == "cuda" else None
         # A pass leaves these tensors as they are, all but the statistics, which are therefore copies.
         self._weights, statistics = model.state_dict(), running_statistics(model)
         self._live, self._settled = [*statistics.values()], [value.clone() for value in statistics.values()]
@@ -46,13 +47,25 @@ class Checkpoint:
             yield
             if self._live:
                 torch._foreach_copy_(self._settled, self._live)
+            if self._updated is not None:
+                self._updated.record()
             self._is_whole = True
 
-    def write(self) -> None:
+    def write(self, from_any_process: bool = False) -> None:
+        """All processes hold the same state. One that has failed writes it itself, as the first may never hear."""
         with self._lock:
             if not self._is_whole or len(self.history) == self.written_steps:
                 return
-            if self.is_writer:
+            if self.is_writer or from_any_process:
                 states = {name: part.state_dict() for name, part in self.parts.items()}
-                self.run.write_checkpoint({"history": self.history, "model": self._weights, **states})
+                with self._beside_the_step():
+                    self.run.write_checkpoint({"history": self.history, "model": self._weights, **states})
             self.written_steps, self.written_at = len(self.history), time.monotonic()
+
+    def _beside_the_step(self) -> AbstractContextManager[Any]:
+        """On the step's own CUDA stream, copies would queue behind an all-reduce that waits for another process."""
+        if self._updated is None:
+            return nullcontext()
+        stream = torch.cuda.Stream(self._updated.device)
+        stream.wait_event(self._updated)
+        return torch.cuda.stream(stream)

@@ -16,6 +16,7 @@ from rawdet_hf.errors import RawDetError
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.inference.evaluating import check_protocol, predict_dataset, score_dataset
 from rawdet_hf.inference.predictor import Predictor
+from rawdet_hf.memory import MORE_MEMORY
 from rawdet_hf.models.compiling import compile_dense_parts
 from rawdet_hf.models.frozen.detector import FrozenDetector
 from rawdet_hf.models.frozen.stock import recompute_activations
@@ -67,6 +68,7 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
     if stays_as_it_is:
         processor.size_divisor = RawDetImageProcessor.from_pretrained(options.model).size_divisor
     predictor = Predictor(model.to(accelerator.device), processor, precision_of(accelerator))
+    predictor.memory_remedy = MORE_MEMORY
     if unlabelled:
         training = self_labelled(training, predictor, options, accelerator)
     batches = DetectionBatches(training, processor, options, accelerator)

@@ -12,7 +12,8 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
-from rawdet_hf.errors import RawDetError, naming_memory
+from rawdet_hf.errors import RawDetError
+from rawdet_hf.memory import naming_memory
 from rawdet_hf.training.accumulation import Accumulation
 from rawdet_hf.training.averaging import WeightAverage
 from rawdet_hf.training.batch_norms import share_statistics, synchronise_batch_norms
@@ -119,11 +120,11 @@ class _Loop:
         try:
             with naming_memory(f"at step {step + 1}", self.memory_remedy):
                 terms, names = self.accumulation.step()
-        except RawDetError:  # such as a lost connection; the steps so far are sound
-            self.checkpoint.write()
+            shared = torch.stack([*terms.values(), torch.full_like(terms["loss"], interruption.signal)])
+            *means, signals = accelerator.reduce(shared, "mean").tolist()
+        except Exception:  # such as a lost connection or process; the steps so far are sound
+            self.checkpoint.write(from_any_process=True)
             raise
-        shared = torch.stack([*terms.values(), torch.full_like(terms["loss"], interruption.signal)])
-        *means, signals = accelerator.reduce(shared, "mean").tolist()
         losses = dict(zip(terms, means, strict=True))
         if not math.isfinite(losses["loss"]):
             raise RawDetError(

@@ -12,7 +12,8 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor, nn
 
-from rawdet_hf.errors import LESS_MEMORY, RawDetError, is_out_of_memory
+from rawdet_hf.errors import RawDetError
+from rawdet_hf.memory import LESS_MEMORY, MORE_MEMORY, is_out_of_memory
 from rawdet_hf.ops.losses import ranks_apart
 from rawdet_hf.training.batch_norms import batch_norms_apart, keeping_statistics, running_statistics
 from rawdet_hf.training.options import Optimization
@@ -45,8 +46,8 @@ def choose_passes(task: Task, options: Optimization, accelerator: Accelerator) -
         least = _frames(share // splits[-1].passes)
         raise RawDetError(f"out of memory on {accelerator.device.type} with only {least} in a pass; {LESS_MEMORY}")
     split = max(found)
-    if task.recompute and split.recomputes and split != own:
-        task.recompute()
+    if split.recomputes:
+        _recompute(task)
     if split != splits[0] and accelerator.is_main_process:
         logger.warning(
             "To fit in memory, each step takes %s of %s%s. The batch is still %d frames%s.",
@@ -62,7 +63,10 @@ def choose_passes(task: Task, options: Optimization, accelerator: Accelerator) -
 def memory_remedy(task: Task, options: Optimization, accelerator: Accelerator, passes: int) -> str:
     """For a run that ran out of memory after all."""
     more = _pass_counts(task, options.batch_size // accelerator.num_processes, passes + 1)
-    return f"repeat the command with --accumulation {more[0]}, which resumes the run" if more else LESS_MEMORY
+    if not (more or task.recompute):
+        return MORE_MEMORY
+    flag = f"--accumulation {more[0]}" if more else "--config recompute_activations=true"
+    return f"repeat the command with {flag}, which resumes the run"
 
 
 def _pass_counts(task: Task, share: int, fewest: int) -> list[int]:
@@ -70,20 +74,27 @@ def _pass_counts(task: Task, share: int, fewest: int) -> list[int]:
 
 
 def _fits(task: Task, split: Split, keeps_margin: bool, options: Optimization, accelerator: Accelerator) -> bool:
-    if task.recompute and split.recomputes:
-        task.recompute()
+    if split.recomputes:
+        _recompute(task)
     try:
         frames = options.batch_size // (accelerator.num_processes * split.passes)
         _try_pass(task, frames, keeps_margin, options, accelerator)
-        return True
+        fits = True
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-    finally:
-        task.model.zero_grad()
-    gc.collect()  # a failed pass leaves its tensors in cycles
-    torch.cuda.empty_cache()
-    return False
+        fits = False
+    task.model.zero_grad()
+    if not fits:
+        gc.collect()  # a failed pass leaves its tensors in cycles
+    torch.cuda.empty_cache()  # NCCL and Triton allocate outside PyTorch's cache
+    return fits
+
+
+def _recompute(task: Task) -> None:
+    if task.recompute:
+        task.recompute()
+        task.recompute = None
 
 
 def _try_pass(task: Task, frames: int, keeps_margin: bool, options: Optimization, accelerator: Accelerator) -> None:

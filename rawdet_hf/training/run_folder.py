@@ -40,8 +40,9 @@ class RunFolder:
             raise RawDetError(f"{self.path} is not empty and holds no run; choose another --out")
         if names <= {self.settings_file.name, "logs"}:
             return  # it stopped before it had anything to keep
-        for name, value in yaml.safe_load(recipe_text(settings)).items():
-            if name != "accumulation" and stored.get(name, value) != value:  # that one follows the device
+        stored = _lasting(stored)
+        for name, value in _lasting(yaml.safe_load(recipe_text(settings))).items():
+            if stored.get(name, value) != value:
                 raise RawDetError(
                     f"{self.path} holds a run with {name} = {stored[name]}, not {value}; "
                     "repeat its settings to resume it, or choose another --out"
@@ -86,3 +87,12 @@ class RunFolder:
 
     def finish(self) -> None:
         self.checkpoint_file.unlink(missing_ok=True)
+
+
+def _lasting(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without those that only trade time for memory, and so may follow the device."""
+    return {
+        name: _lasting(value) if isinstance(value, dict) else value
+        for name, value in settings.items()
+        if name not in ("accumulation", "recompute_activations")
+    }

@@ -249,7 +249,11 @@ def test_configs_are_pushed_a_few_at_a_time(hub, dataset, tmp_path):
 def test_configs_of_another_build_do_not_stay_beside_new_ones(hub, dataset, tmp_path, capsys):
     push(dataset, "you/rawdet7")
     write_rawdet7(tmp_path / "more", frames=2)
-    push(prepared("rawdet7", tmp_path / "more", tmp_path / "other", configs=("log-4bit",)), "you/rawdet7")
+    other = prepared("rawdet7", tmp_path / "more", tmp_path / "other", configs=("log-4bit",))
+    with pytest.raises(RawDetError, match="holds raw, log-6bit, srgb of another build"):
+        push(other, "you/rawdet7", configs=["log-4bit"])
+    assert len(open_dataset("you/rawdet7", "test")) == 5
+    push(other, "you/rawdet7")
     assert_holds_just(hub, "log-4bit")
     assert "deletes raw, srgb, log-6bit" in capsys.readouterr().err
     assert len(load_dataset("you/rawdet7", split="test")) == 10
@@ -273,7 +277,10 @@ def test_a_config_that_lost_a_shard_on_the_hub_is_no_longer_offered(hub, dataset
     push(dataset, "you/rawdet7", configs=["raw", "srgb"])
     del hub.repos["dataset", "you/rawdet7"].files["srgb/test-00000.parquet"]
     push(dataset, "you/rawdet7", configs=["log-4bit"])
-    assert_holds_just(hub, "raw", "log-4bit")
+    assert open_dataset("you/rawdet7", "test").info.configs == ("raw", "log-4bit")
+    assert "srgb/train-00000.parquet" in hub.repos["dataset", "you/rawdet7"].files  # for a push that completes it
+    push(dataset, "you/rawdet7", configs=["srgb"])
+    assert_holds_just(hub, "raw", "log-4bit", "srgb")
 
 
 def test_configs_that_are_not_there_are_refused(hub, dataset, tiny_run):

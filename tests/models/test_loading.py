@@ -146,3 +146,15 @@ def test_a_device_map_moves_every_tensor(device_map, grounding_dino, tmp_path):
 def test_a_device_map_that_is_not_one_device_is_refused(device_map, stock_detr, tmp_path):
     with pytest.raises(RawDetError, match="one device"):
         hf.AutoModel.from_pretrained(save_frozen(stock_detr, tmp_path), device_map=device_map)
+
+
+def test_the_pipeline_passes_other_keywords_on(stock_detr, tmp_path):
+    def load(name, **keywords):
+        return hf.pipeline("raw-object-detection", str(name), model_kwargs=keywords).model
+
+    assert load(stock_detr, torch_dtype=torch.bfloat16).dtype == torch.bfloat16
+    assert load(stock_detr, attn_implementation="eager").stock.detector.config._attn_implementation == "eager"
+    model = small_detector("retinanet", backbone="test_resnet")
+    for part in (model, RawDetImageProcessor()):
+        part.save_pretrained(tmp_path / "best")
+    assert torch.equal(load(tmp_path, subfolder="best").head.classes.weight.cpu(), model.head.classes.weight)

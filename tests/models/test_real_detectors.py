@@ -46,6 +46,6 @@ def test_owlvit_gives_the_boxes_of_stock_transformers(concert):
 @pytest.mark.parametrize("name", [OWL, DETR])
 def test_a_stock_detector_finds_the_guitarist(name, dtype, concert):
     find = hf.pipeline("raw-object-detection", name, classes=["person"], dtype=dtype, precision="fp32")
-    found = find(concert, threshold=0.4)
+    found = find(concert)
     boxes = torch.tensor([list(entry["box"].values()) for entry in found])
     assert box_iou(boxes, torch.tensor([GUITARIST])).max() > 0.7

@@ -85,6 +85,8 @@ def _main(action, *words):
             os.kill(os.getpid(), signal.SIGKILL)
         if f"stop-rank-{rank}-at-{step}" == action:
             os.kill(os.getpid(), signal.SIGTERM)
+        if f"memory-shrinks-on-rank-{rank}-at-{step}" == action:
+            torch.nn.modules.module.register_module_forward_hook(out_of_memory_above(1))
         return rate_share(step, *others)
 
     if action == f"little-memory-on-rank-{rank}":

@@ -1,5 +1,5 @@
 import json
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import psutil
@@ -9,7 +9,7 @@ from accelerate import Accelerator
 from support import training
 from support.pictures import save_teacher, write_classes
 from support.stock import save_grounding_dino
-from support.training import ON_A_CPU, arguments, history, launch_two, out_of_memory_above, weights
+from support.training import ON_A_CPU, arguments, history, launch_two, out_of_memory_above, start_two, weights
 from torch.nn.modules.module import register_module_forward_hook
 
 import rawdet_hf
@@ -57,12 +57,18 @@ def test_all_processes_take_the_split_of_the_one_with_least_memory(scenes, tmp_p
     assert passes(tmp_path / "run") == 2
 
 
+def test_a_process_that_runs_out_alone_keeps_the_steps_so_far(scenes, tmp_path):
+    words = arguments(scenes.data, tmp_path / "run", steps=8)
+    assert start_two(training.__file__, "memory-shrinks-on-rank-1-at-2", *words).wait(timeout=300)
+    assert len(torch.load(tmp_path / "run/checkpoint.pt")["history"]) == 3
+
+
 def test_pre_training_keeps_mixed_pictures_in_pairs(tmp_path):
     options = {"data": write_classes(tmp_path / "data"), "teacher": save_teacher(tmp_path / "teacher"), "mixup": 0.8}
-    options |= {"steps": 2, "batch_size": 6, "short_side": 32, "eval_crops": 2, "precision": "fp32", "device": "cpu"}
-    rawdet_hf.pretrain("r18", **options, out=tmp_path / "told", accumulation=3)
+    options |= {"steps": 2, "batch_size": 6, "short_side": 32, "eval_crops": 20, "precision": "fp32", "device": "cpu"}
+    expected = rawdet_hf.pretrain("r18", **options, out=tmp_path / "told", accumulation=3)
     with memory_for(3):
-        rawdet_hf.pretrain("r18", **options, out=tmp_path / "found")
+        assert rawdet_hf.pretrain("r18", **options, out=tmp_path / "found") == expected
     assert_same_weights(tmp_path / "found", tmp_path / "told")
 
 
@@ -99,6 +105,16 @@ def test_a_frozen_detector_recomputes_where_one_frame_is_too_much(scenes, tmp_pa
     torch.testing.assert_close(weights(tmp_path / "found"), weights(tmp_path / "told"))
     assert weights(tmp_path / "found")["quantizer.log_gamma"] != 0
     assert not json.loads((tmp_path / "found/config.json").read_text())["recompute_activations"]
+
+
+def test_a_frozen_run_that_runs_out_later_resumes_with_recomputation(scenes, stock_detr, tmp_path, monkeypatch):
+    options = {"data": scenes.data, "model": stock_detr, "out": tmp_path, "steps": 3, "batch_size": 1, "short_side": 64}
+    rate_share = loop.rate_share
+    with ExitStack() as later, pytest.raises(rawdet_hf.RawDetError, match=r"step 2; .* --config recompute_act"):
+        patch = later.enter_context(monkeypatch.context())
+        patch.setattr(loop, "rate_share", lambda *step: later.enter_context(memory_for(0)) and rate_share(*step))
+        rawdet_hf.train("rawdet7/frozen", **options)
+    assert rawdet_hf.train("rawdet7/frozen", **options, config={"recompute_activations": True})["images"] == 7
 
 
 @pytest.mark.parametrize("recipe", ["rawdet7/paa-r50", "aodraw/gfl-r50", "aodraw/yolo-ms-xs"])
@@ -165,7 +181,7 @@ def test_prediction_takes_smaller_batches_and_then_names_the_remedy(scenes, tiny
     expected = scores("roomy.json")
     with memory_for(2):
         assert scores("tight.json") == expected
-    with memory_for(0), pytest.raises(SystemExit, match=r"out of memory on cpu for one 96×64 frame; lower --short"):
+    with memory_for(0), pytest.raises(SystemExit, match="out of memory on cpu for a single frame; lower --short"):
         scores("none.json")
 
 
@@ -182,7 +198,5 @@ def test_out_of_memory_anywhere_else_is_one_line(error, scenes, tiny_run, monkey
         raise error
 
     monkeypatch.setattr("rawdet_hf.models.detector.RawDetector.to", fail)
-    with pytest.raises(
-        SystemExit, match=r"^rawdet: out of memory in `rawdet evaluate`; lower --batch-size or .*device$"
-    ):
+    with pytest.raises(SystemExit, match=r"^rawdet: out of memory in `rawdet evaluate`; stop other .* such as cpu$"):
         main(["evaluate", str(tiny_run), "--data", str(scenes.data)])

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -62,7 +63,7 @@ def test_partners_share_the_sensor_and_the_time_of_day():
 def test_a_run_resumes_on_the_same_mosaics_and_ends_on_plain_frames(scenes):
     values = {"recipe": "", "data": "", "out": "", "short_side": 64, "steps": 4, "batch_size": 2, "plain_share": 0.25}
     options = replace(load_recipe("aodraw/yolo-ms-xs", values, TrainOptions), max_aspect=2)
-    alone = SimpleNamespace(num_processes=1, process_index=0, device=SimpleNamespace(type="cpu"))
+    alone = SimpleNamespace(num_processes=1, process_index=0, device=torch.device("cpu"))
     batches = DetectionBatches(
         open_dataset(scenes.data, "train"), new_processor(options, "calibrated", 7), options, alone
     )
