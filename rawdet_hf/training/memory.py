@@ -12,6 +12,7 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor, nn
 
+from rawdet_hf.allocator import release_freed_memory
 from rawdet_hf.errors import RawDetError
 from rawdet_hf.memory import LESS_MEMORY, MORE_MEMORY, is_out_of_memory
 from rawdet_hf.ops.losses import ranks_apart
@@ -21,7 +22,7 @@ from rawdet_hf.training.task import Task
 
 logger = logging.getLogger(__name__)
 GPU_MARGIN = 0.1  # of the free memory: for fragmentation as the sizes change, and the next pass's frames
-CPU_MARGIN = 0.3  # there only the forward pass is watched, and the loader needs memory too
+CPU_MARGIN = 0.4  # there only the forward pass is watched, and the backward one adds about a third
 
 
 class Split(NamedTuple):
@@ -87,6 +88,7 @@ def _fits(task: Task, split: Split, keeps_margin: bool, options: Optimization, a
     task.model.zero_grad()
     if not fits:
         gc.collect()  # a failed pass leaves its tensors in cycles
+        release_freed_memory()
     torch.cuda.empty_cache()  # NCCL and Triton allocate outside PyTorch's cache
     return fits
 

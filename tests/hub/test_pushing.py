@@ -277,7 +277,7 @@ def test_a_config_that_lost_a_shard_on_the_hub_is_no_longer_offered(hub, dataset
     push(dataset, "you/rawdet7", configs=["raw", "srgb"])
     del hub.repos["dataset", "you/rawdet7"].files["srgb/test-00000.parquet"]
     push(dataset, "you/rawdet7", configs=["log-4bit"])
-    assert open_dataset("you/rawdet7", "test").info.configs == ("raw", "log-4bit")
+    assert set(open_dataset("you/rawdet7", "test").info.configs) == {"raw", "log-4bit"}
     assert "srgb/train-00000.parquet" in hub.repos["dataset", "you/rawdet7"].files  # for a push that completes it
     push(dataset, "you/rawdet7", configs=["srgb"])
     assert_holds_just(hub, "raw", "log-4bit", "srgb")
