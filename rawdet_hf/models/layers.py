@@ -31,6 +31,9 @@ class Conv2d(nn.Conv2d):
     """Casts and rearranges its weights once for many predictions."""
 
     def forward(self, maps: Tensor) -> Tensor:
+        if torch.is_grad_enabled() and maps.is_cpu and maps.shape[-1] == 1:
+            # Striding across one column changes nothing, but leaves part of a bf16 gradient unwritten (torch 2.14).
+            return functional.conv2d(maps, self.weight, self.bias, (self.stride[0], 1), self.padding)
         if not is_predicting(self):
             return super().forward(maps)
         return self._conv_forward(maps, *kept(self, [self], maps, lambda dtype: _cast(self.weight, self.bias, dtype)))
