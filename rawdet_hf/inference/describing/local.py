@@ -21,6 +21,7 @@ from rawdet_hf.allocator import keep_freed_memory
 from rawdet_hf.errors import RawDetError
 from rawdet_hf.evaluation.replies import Reply
 from rawdet_hf.inference.describing.calls import Request
+from rawdet_hf.memory import naming_memory
 from rawdet_hf.models.frozen.stock import pin
 from rawdet_hf.models.loading import read_config
 from rawdet_hf.models.precision import DTYPES, choose_device, choose_precision
@@ -76,7 +77,7 @@ class LocalBackend:
         ).to(self._device)  # fmt: skip
         inputs = {name: value.to(self._model.dtype) if _is_float(value) else value for name, value in inputs.items()}
         limits = [self._max_tokens or request.reply_tokens for request in requests]
-        try:
+        with naming_memory(f"in {self.name}", "lower --batch-size and run this again"):
             tokens = self._model.generate(
                 **inputs,
                 max_new_tokens=max(limits),
@@ -85,8 +86,6 @@ class LocalBackend:
                 logits_processor=[_SeededSampling(requests)],
                 pad_token_id=self._tokenizer.pad_token_id,
             )
-        except torch.OutOfMemoryError:
-            raise RawDetError(f"{self.name} ran out of memory; lower --batch-size and run this again") from None
         start = 1 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
         ends = self._model.generation_config.eos_token_id
         ends = set(ends if isinstance(ends, list) else [ends])
