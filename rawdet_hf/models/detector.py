@@ -38,7 +38,7 @@ class RawInputConfig(Publishable, PreTrainedConfig):
 class RawDetectorConfig(RawInputConfig):
     """Class names are in `id2label`, as for any transformers detector."""
 
-    keys_to_ignore_at_inference = ("loss_divisors",)  # Trainer would count them among the predictions
+    keys_to_ignore_at_inference = ["loss_divisors"]  # noqa: RUF012  (no predictions; Trainer adds a list to it)
     max_detections: int = 100
 
 
