@@ -11,11 +11,12 @@ from unittest.mock import patch
 import torch
 
 from rawdet_hf.data.dataset import FrameDataset, open_dataset
-from rawdet_hf.frontends import exposure, reconstruction
-from rawdet_hf.inference.evaluating import predict_dataset, score_dataset
+from rawdet_hf.frontends import auto as reconstruction
+from rawdet_hf.frontends import exposure
+from rawdet_hf.inference.evaluate import predict_dataset, score_dataset
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.loading import load_detector, reconfigure
-from rawdet_hf.models.precision import choose_device
+from rawdet_hf.models.runtime import choose_device
 
 
 def no_dither(_: object, rows: reconstruction.Lines, columns: reconstruction.Lines) -> torch.Tensor:

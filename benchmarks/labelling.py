@@ -8,11 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rawdet_hf.cli.shared import PredictorOptions
-from rawdet_hf.data.annotations import read_coco
-from rawdet_hf.evaluation.label_changes import compare_files
+from rawdet_hf.data.labels.coco import read_coco
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.files import write_json
-from rawdet_hf.inference.annotating import LabelledFrame, coco_document, label_frames, thin_out
+from rawdet_hf.tools.annotate.label_changes import compare_files
+from rawdet_hf.tools.annotate.labelling import LabelledFrame, coco_document, label_frames, thin_out
+from rawdet_hf.utils.files import write_json
 
 RULES = ((0.8, 0.8), (0.8, 0.2), (0.8, 1.0), (0.5, 0.8), (0.95, 0.8))  # --threshold, --max-overlap
 PAPER_CLASSES = ("car", "truck", "train", "person", "bicycle", "motorcycle", "bus")  # COCO files trams under train

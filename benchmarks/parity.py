@@ -24,8 +24,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks import mmdetection
 from benchmarks.parity_yolox import as_reported, build_yolox, lively
-from rawdet_hf.hub.mmdet_weights import MMDET_TYPES, build_detector
 from rawdet_hf.ops.structures import Targets
+from rawdet_hf.tools.mmdet.weights import MMDET_TYPES, build_detector
 
 TOLERANCE = 1e-3
 CLASSES = 7

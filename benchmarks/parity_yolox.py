@@ -5,7 +5,7 @@ import re
 import torch
 
 from rawdet_hf.models.backbones.weights import rename
-from rawdet_hf.models.detectors.yolox import YOLOX, YOLOXConfig
+from rawdet_hf.models.detectors.yolo.yolox import YOLOX, YOLOXConfig
 
 RENAMES = [
     (r"^backbone\.stem\.conv", "backbone.body.0"),

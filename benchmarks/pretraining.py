@@ -9,13 +9,13 @@ import time
 
 import torch
 
-from rawdet_hf.allocator import keep_freed_memory
-from rawdet_hf.models.precision import autocast, choose_device, choose_precision
-from rawdet_hf.models.teachers import TEACHERS, load_teacher
+from rawdet_hf.models.runtime import autocast, choose_device, choose_precision
 from rawdet_hf.sensor.unprocessing import synthesize
-from rawdet_hf.training.distillation import Distillation, new_student
 from rawdet_hf.training.optimizer import build_optimizer
-from rawdet_hf.training.pretraining_options import PretrainRecipe
+from rawdet_hf.training.pretraining.distillation import Distillation, new_student
+from rawdet_hf.training.pretraining.options import PretrainRecipe
+from rawdet_hf.training.pretraining.teachers import TEACHERS, load_teacher
+from rawdet_hf.utils.allocator import keep_freed_memory
 
 
 def seconds(work, device):

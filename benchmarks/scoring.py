@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from rawdet_hf.data.boxes import EVERY_CLASS, select
+from rawdet_hf.data.labels.types import EVERY_CLASS, select
 from rawdet_hf.evaluation.scoring import score
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))

@@ -7,25 +7,25 @@ from wrapt import register_post_import_hook
 
 # Names load on first use: torch and transformers take seconds, and `read_raw` and `rawdet --help` need neither.
 _PUBLIC_NAMES = {
-    "RawDetError": "errors",
-    "RawBackboneForImageClassification": "models.backbone_model",
+    "RawDetError": "utils.errors",
+    "RawBackboneForImageClassification": "models.backbones.model",
     "FrozenDetector": "models.frozen.detector",
     "RawDetImageProcessor": "models.processing",
-    "train": "training.detection",
-    "pretrain": "training.pretraining",
-    "push": "hub.pushing",
+    "train": "training.detection.train",
+    "pretrain": "training.pretraining.train",
+    "push": "tools.push.run",
     "run_command": "cli.main",
     "RawFrame": "sensor.frame",
     "read_raw": "sensor.reading",
     "Quantizer": "frontends.quantizer",
     "QuantizerSettings": "frontends.settings",
-    "decode_row": "data.rows",
+    "decode_row": "data.storage.rows",
     "open_dataset": "data.dataset",
-    "prepare": "data.preparing",
+    "prepare": "data.build.prepare",
     "simulate": "data.simulating",
     "SimulateOptions": "data.simulation_options",
     "PrepareOptions": "data.options",
-    "RawDatasetBuilder": "data.builder",
+    "RawDatasetBuilder": "data.build.builder",
 }
 __all__ = sorted(_PUBLIC_NAMES)
 

@@ -43,7 +43,7 @@ def fresh_accelerate_state():
 def scenes(tmp_path_factory):
     """A RAWDet-7 download of 12 + 7 generated scenes, and the dataset prepared from it."""
     from rawdet_hf.cli.main import main
-    from rawdet_hf.data.scenes import write_scenes
+    from rawdet_hf.data.sources.demo import write_scenes
 
     root = tmp_path_factory.mktemp("scenes")
     write_scenes(root / "download", train=12, test=7)

@@ -20,7 +20,7 @@ import torch
 from benchmarks import mmdetection
 from benchmarks.speed.commands import COMMANDS, time_commands
 from benchmarks.speed.timing import COMPARISON, Contenders, Job, Setting, print_head, print_row
-from rawdet_hf.models.precision import choose_precision
+from rawdet_hf.models.runtime import choose_precision
 from rawdet_hf.training.recipes import load_recipe
 
 RECIPES = {  # with their batch on a GPU

@@ -10,7 +10,7 @@ from benchmarks.speed.ours import step_maker
 from benchmarks.speed.timing import STILL, WHITE, make_frames, measure
 from rawdet_hf import FrozenDetector, QuantizerSettings
 from rawdet_hf.models.frozen.detector import DEFAULT_PROMPT
-from rawdet_hf.models.precision import autocast
+from rawdet_hf.models.runtime import autocast
 from rawdet_hf.training.recipes import load_recipe
 
 # Grounding-DINO expects BERT's ids for its delimiters.

@@ -8,12 +8,12 @@ import torch
 
 from benchmarks.speed.timing import BLACK, STILL, WHITE, make_frames, measure
 from rawdet_hf import RawDetImageProcessor, RawFrame
-from rawdet_hf.data.batching import batch_frames, batch_labels
-from rawdet_hf.hub.mmdet_weights import build_detector
+from rawdet_hf.data.collate import batch_frames, batch_labels
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.compiling import compile_dense_parts
-from rawdet_hf.models.precision import autocast
-from rawdet_hf.training.assembly import quantizer_settings
+from rawdet_hf.models.runtime import autocast
+from rawdet_hf.tools.mmdet.weights import build_detector
+from rawdet_hf.training.detection.build import quantizer_settings
 from rawdet_hf.training.optimizer import build_optimizer
 from rawdet_hf.training.recipes import load_recipe
 

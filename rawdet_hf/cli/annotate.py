@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rawdet_hf.cli.shared import LayoutOptions, PredictorOptions
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import check_json_target, check_writable, write_json
-from rawdet_hf.options import DeviceOptions, from_values, option, require_positive
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import check_json_target, check_writable, write_json
+from rawdet_hf.utils.options import DeviceOptions, from_values, option, require_positive
 
 if TYPE_CHECKING:
     from rawdet_hf.inference.predictor import Predictor
@@ -47,8 +47,8 @@ def run(values: dict[str, Any]) -> None:
     options = from_values(Options, values)
     check_json_target(options.json)
 
-    from rawdet_hf.data.annotations import read_coco
-    from rawdet_hf.evaluation.label_changes import compare_files
+    from rawdet_hf.data.labels.coco import read_coco
+    from rawdet_hf.tools.annotate.label_changes import compare_files
 
     files, unreadable = list(options.compare), 0
     if options.json and options.json.resolve() in [path.resolve() for path in (*files, options.out) if path]:
@@ -71,8 +71,8 @@ def _label(options: Options) -> tuple[Path, int]:
     """The label file, and how many frames could not be read."""
     from tqdm.auto import tqdm
 
-    from rawdet_hf.inference.annotating import LabelledFrame, coco_document, find_frames, label_frames
-    from rawdet_hf.reports.sheets import writing_sheets
+    from rawdet_hf.tools.annotate.labelling import LabelledFrame, coco_document, find_frames, label_frames
+    from rawdet_hf.tools.annotate.sheets import writing_sheets
 
     pictures, root = find_frames(options.inputs)
     out = _label_file(options, root)
@@ -114,7 +114,7 @@ def _label_file(options: Options, root: Path) -> Path:
 
 
 def _load(options: Options) -> "tuple[Predictor, str]":
-    from rawdet_hf.models.detector import RawDetectorConfig
+    from rawdet_hf.models.base import RawDetectorConfig
     from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetectorConfig
     from rawdet_hf.models.loading import read_config
 
@@ -132,7 +132,7 @@ def _load(options: Options) -> "tuple[Predictor, str]":
 
 
 def _print_comparison(comparison: dict[str, Any]) -> None:
-    from rawdet_hf.reports.statistics_tables import aligned
+    from rawdet_hf.tools.stats.tables import aligned
 
     def cells(summary: dict[str, Any]) -> list[str]:
         shares = ["–" if summary[name] is None else f"{summary[name]:.3f}" for name in columns[-2:]]

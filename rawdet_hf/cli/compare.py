@@ -4,9 +4,9 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import check_writable
-from rawdet_hf.options import from_values, option
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import check_writable
+from rawdet_hf.utils.options import from_values, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ def run(values: dict[str, Any]) -> None:
 
     from rawdet_hf.reports.comparison import SCORES, caution, read_results, table, write_csv
     from rawdet_hf.reports.comparison_page import write_comparison
-    from rawdet_hf.reports.statistics_tables import aligned
+    from rawdet_hf.tools.stats.tables import aligned
 
     results = read_results(options.results)
     rows = table(results)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from rawdet_hf.cli import detect, prepare, train
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import staged
-from rawdet_hf.options import DeviceOptions, from_values, option, require_positive
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import staged
+from rawdet_hf.utils.options import DeviceOptions, from_values, option, require_positive
 
 DRAWN_FILES = 4
 
@@ -27,7 +27,7 @@ def run(values: dict[str, Any]) -> None:
         raise RawDetError(f"{options.out} is not empty and does not hold this demo; choose another --out")
     device = {"device": options.device, "precision": options.precision}
 
-    from rawdet_hf.data.scenes import write_scenes
+    from rawdet_hf.data.sources.demo import write_scenes
 
     print(f"1/4  Drawing street scenes for five sensors into {source}", flush=True)
     if not source.is_dir():

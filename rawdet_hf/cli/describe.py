@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from rawdet_hf.data.selection import DataOptions
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import check_json_target, check_writable
-from rawdet_hf.options import DeviceOptions, from_values, option, require_positive
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import check_json_target, check_writable
+from rawdet_hf.utils.options import DeviceOptions, from_values, option, require_positive
 
 if TYPE_CHECKING:
-    from rawdet_hf.inference.describing.calls import Backend
-    from rawdet_hf.inference.describing.frames import Pictures
+    from rawdet_hf.tools.describe.calls import Backend
+    from rawdet_hf.tools.describe.frames import Pictures
 
 SAME = "same"
 KEY_VARIABLE = "RAWDET_API_KEY"
@@ -74,9 +74,9 @@ class Options(DeviceOptions, DataOptions):
         return describer, self._backend(model, endpoint, self.judge_key_variable or shared_key, needs_sight=False)
 
     def pictures(self) -> "Pictures":
-        from rawdet_hf.data.descriptions import read_descriptions
-        from rawdet_hf.inference.describing.frames import Pictures, choose_frames
-        from rawdet_hf.inference.describing.variants import FULL, HALF, choose_variants
+        from rawdet_hf.data.storage.descriptions import read_descriptions
+        from rawdet_hf.tools.describe.frames import Pictures, choose_frames
+        from rawdet_hf.tools.describe.variants import FULL, HALF, choose_variants
 
         whole = replace(self, limit=None)
         srgb, raw = whole.open("test", srgb=True), None
@@ -93,12 +93,12 @@ class Options(DeviceOptions, DataOptions):
 
     def _backend(self, model: str, endpoint: str | None, key_variable: str | None, needs_sight: bool) -> "Backend":
         if endpoint is None:
-            from rawdet_hf.inference.describing.local import LocalBackend
+            from rawdet_hf.tools.describe.local import LocalBackend
 
             hardware: dict[str, Any] = {name: getattr(self, name) for name in ("device", "precision", "batch_size")}
             return LocalBackend(model, needs_sight=needs_sight, max_tokens=self.max_tokens, **hardware)
         _require("openai")
-        from rawdet_hf.inference.describing.endpoint import EndpointBackend
+        from rawdet_hf.tools.describe.endpoint import EndpointBackend
 
         limits = {name: getattr(self, name) for name in ("workers", "timeout", "retries", "max_tokens")}
         return EndpointBackend(model, endpoint, key_variable=key_variable, **limits)
@@ -110,10 +110,10 @@ def run(values: dict[str, Any]) -> None:
     check_writable(options.out / "scores.json")
     _require("sacrebleu")
 
-    from rawdet_hf.inference.describing import track
-    from rawdet_hf.inference.describing.asking import Describer, Judge
-    from rawdet_hf.inference.describing.calls import open_caller
-    from rawdet_hf.inference.describing.results import CALLS_FILE, check_folder, write_results
+    from rawdet_hf.tools.describe import run as track
+    from rawdet_hf.tools.describe.asking import Describer, Judge
+    from rawdet_hf.tools.describe.calls import open_caller
+    from rawdet_hf.tools.describe.results import CALLS_FILE, check_folder, write_results
 
     check_folder(options.out)
     pictures = options.pictures()

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from rawdet_hf.cli.shared import MODEL_HELP, LayoutOptions, TileOptions
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import check_json_target, staged, write_json
-from rawdet_hf.options import from_values, option
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import check_json_target, staged, write_json
+from rawdet_hf.utils.options import from_values, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,7 @@ def run(values: dict[str, Any]) -> None:
     if options.draw and options.draw.exists() and not options.draw.is_dir():
         raise RawDetError(f"{options.draw} is a file; name a folder after --draw")
 
-    from rawdet_hf.inference.detecting import detect_files
+    from rawdet_hf.inference.detect import detect_files
     from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL
     from rawdet_hf.reports.drawing import draw_boxes
     from rawdet_hf.sensor.finding import find_files

@@ -7,9 +7,9 @@ from typing import Any
 from rawdet_hf.cli.evaluate_backbone import is_backbone, run_backbone
 from rawdet_hf.cli.shared import MODEL_HELP, TileOptions, print_scores
 from rawdet_hf.data.selection import DataOptions
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import check_json_target, write_json
-from rawdet_hf.options import from_values, option
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import check_json_target, write_json
+from rawdet_hf.utils.options import from_values, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,7 @@ def run(values: dict[str, Any]) -> None:
         return run_backbone(options, set(values))
     dataset = options.open(options.split, srgb=options.curve == "srgb", whole_frames=options.is_tiled)
 
-    from rawdet_hf.inference.evaluating import predict_dataset, score_dataset
+    from rawdet_hf.inference.evaluate import predict_dataset, score_dataset
 
     predictor = options.load(options.model, dataset.info.class_names, dataset.info.protocol)
     if predictor.processor.srgb and dataset.config != "srgb":

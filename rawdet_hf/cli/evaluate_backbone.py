@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import check_writable, write_json
-from rawdet_hf.options import require_positive
-from rawdet_hf.peeking import RAW_BACKBONE, peek_config
-from rawdet_hf.training.pretraining_options import PretrainRecipe, check_crop_side
+from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
+from rawdet_hf.training.pretraining.options import PretrainRecipe, check_crop_side
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import check_writable, write_json
+from rawdet_hf.utils.options import require_positive
 
 PASSED_ON = ("streaming", "short_side", "device", "precision", "curve", "bits", "gamma")
 APPLICABLE = {"model", "data", "json", "limit", "batch_size", *PASSED_ON}
@@ -36,7 +36,7 @@ def run_backbone(options: Any, typed: set[str]) -> None:
     check_writable(plot)
 
     from rawdet_hf.inference.backbone_evaluating import evaluate_backbone
-    from rawdet_hf.reports.robustness import plot_robustness, robustness_table
+    from rawdet_hf.training.pretraining.plots import plot_robustness, robustness_table
 
     passed = {name: getattr(options, name) for name in PASSED_ON}
     metrics = evaluate_backbone(options.model, options.data, crops=options.limit, **passed)

@@ -5,10 +5,10 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import check_writable, staged
 from rawdet_hf.frontends.settings import Curve
-from rawdet_hf.options import from_values, option
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import check_writable, staged
+from rawdet_hf.utils.options import from_values, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +29,9 @@ def run(values: dict[str, Any]) -> None:
         raise RawDetError(f"cannot tell what to write to {options.out}; name a file that ends in .onnx or .csv")
     check_writable(options.out)
 
-    from rawdet_hf.inference.curve_table import write_curve_table
-    from rawdet_hf.inference.exporting import export_onnx
     from rawdet_hf.models.loading import load_detector, reconfigure
+    from rawdet_hf.tools.export.curve_table import write_curve_table
+    from rawdet_hf.tools.export.graph import export_onnx
 
     model, processor = load_detector(options.model)
     processor = reconfigure(model, processor, curve=options.curve, bits=options.bits, gamma=options.gamma)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from rawdet_hf.hub.import_options import ImportOptions
-from rawdet_hf.options import from_values
+from rawdet_hf.tools.mmdet.options import ImportOptions
+from rawdet_hf.utils.options import from_values
 
 Options = ImportOptions
 
 
 def run(values: dict[str, Any]) -> None:
     options = from_values(Options, values)
-    from rawdet_hf.hub.importing import import_checkpoint
+    from rawdet_hf.tools.mmdet.run import import_checkpoint
 
     print(import_checkpoint(options))

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from rawdet_hf.errors import RawDetError, unknown_name
-from rawdet_hf.memory import FREE_MEMORY, MORE_MEMORY, naming_memory
-from rawdet_hf.options import add_flags
+from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.memory import FREE_MEMORY, MORE_MEMORY, naming_memory
+from rawdet_hf.utils.options import add_flags
 
 # Each is a module here with a docstring, an `Options` dataclass and `run(values)`.
 COMMANDS = (

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rawdet_hf.training.pretraining_options import RECIPE_FOLDER, PretrainOptions
+from rawdet_hf.training.pretraining.options import RECIPE_FOLDER, PretrainOptions
 from rawdet_hf.training.recipes import load_recipe
 
 Options = PretrainOptions
@@ -13,8 +13,8 @@ def run(values: dict[str, Any]) -> None:
 
     from accelerate import PartialState
 
-    from rawdet_hf.reports.robustness import robustness_table
-    from rawdet_hf.training.pretraining import run_pretraining
+    from rawdet_hf.training.pretraining.plots import robustness_table
+    from rawdet_hf.training.pretraining.train import run_pretraining
 
     metrics = run_pretraining(options)
     if PartialState().is_main_process:

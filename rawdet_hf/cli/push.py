@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any
 
-from rawdet_hf.options import from_values, option
+from rawdet_hf.utils.options import from_values, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +18,7 @@ class Options:
 
 def run(values: dict[str, Any]) -> None:
     options = from_values(Options, values)
-    from rawdet_hf.hub.pushing import push
+    from rawdet_hf.tools.push.run import push
 
     repository = push(
         options.folder, options.repo_id, configs=options.configs, private=options.private, base_model=options.base_model

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rawdet_hf.options import from_values, option
 from rawdet_hf.training.recipes import load_recipe, recipe_names, recipe_text
+from rawdet_hf.utils.options import from_values, option
 
 
 @dataclass(frozen=True)

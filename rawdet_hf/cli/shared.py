@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from rawdet_hf.frontends.settings import Curve
-from rawdet_hf.options import DeviceOptions, option, require_positive
+from rawdet_hf.utils.options import DeviceOptions, option, require_positive
 
 if TYPE_CHECKING:
     from rawdet_hf.inference.predictor import Predictor
@@ -27,7 +27,7 @@ class PredictorOptions(DeviceOptions):
     def load(self, source: str, class_names: Sequence[str] | None = None, protocol: str = "calibrated") -> "Predictor":
         from rawdet_hf.inference.predictor import Predictor
         from rawdet_hf.models.loading import load_detector, reconfigure
-        from rawdet_hf.models.precision import choose_device
+        from rawdet_hf.models.runtime import choose_device
 
         device = choose_device(self.device)
         model, processor = load_detector(source, class_names, protocol)

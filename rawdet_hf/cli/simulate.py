@@ -3,7 +3,7 @@
 from typing import Any
 
 from rawdet_hf.data.simulation_options import SimulateOptions
-from rawdet_hf.options import from_values
+from rawdet_hf.utils.options import from_values
 
 Options = SimulateOptions
 

@@ -5,9 +5,9 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import check_json_target, write_json
-from rawdet_hf.options import from_values, option
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import check_json_target, write_json
+from rawdet_hf.utils.options import from_values, option
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Options:
 
 def run(values: dict[str, Any]) -> None:
     options = from_values(Options, values)
-    from rawdet_hf.data.info import INFO_FILE
-    from rawdet_hf.reports.statistics import label_files, survey, write_report
-    from rawdet_hf.reports.statistics_tables import statistics_tables
+    from rawdet_hf.data.storage.info import INFO_FILE
+    from rawdet_hf.tools.stats.run import label_files, survey, write_report
+    from rawdet_hf.tools.stats.tables import statistics_tables
 
     inputs = {path.resolve() for path in (*label_files(options.source), options.source / INFO_FILE)}
     for target in (options.json, options.out and options.out / "statistics.json"):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from rawdet_hf.options import from_values
-from rawdet_hf.training.sweep_options import SweepOptions
+from rawdet_hf.tools.sweep.options import SweepOptions
+from rawdet_hf.utils.options import from_values
 
 Options = SweepOptions
 
@@ -11,8 +11,8 @@ Options = SweepOptions
 def run(values: dict[str, Any]) -> None:
     options = from_values(Options, values)
 
-    from rawdet_hf.reports.sweep import markdown_table
-    from rawdet_hf.training.sweep import sweep
+    from rawdet_hf.tools.sweep.report import markdown_table
+    from rawdet_hf.tools.sweep.run import sweep
 
     print(markdown_table(sweep(options)))
     print(f"\nThe tables, the plot and the strip are in {options.out}")

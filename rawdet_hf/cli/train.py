@@ -14,7 +14,7 @@ def run(values: dict[str, Any]) -> None:
 
     from accelerate import PartialState
 
-    from rawdet_hf.training.detection import run_training
+    from rawdet_hf.training.detection.train import run_training
 
     metrics = run_training(options)
     if PartialState().is_main_process:

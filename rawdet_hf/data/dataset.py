@@ -8,20 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rawdet_hf.data.info import DatasetInfo, index_path, shard_path
-from rawdet_hf.data.planes import ReadBytes
-from rawdet_hf.data.relabelling import relabel
-from rawdet_hf.data.rows import Row, read_frame, read_labels, time_of_day
+from rawdet_hf.data.labels.relabelling import relabel
 from rawdet_hf.data.sample import Labels, Sample
 from rawdet_hf.data.slicing import cut_tiles
+from rawdet_hf.data.sources.base import spread
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
-from rawdet_hf.data.sources.source import spread
-from rawdet_hf.data.store import Store, open_store
-from rawdet_hf.errors import RawDetError, unknown_name
+from rawdet_hf.data.storage.codec import ReadBytes
+from rawdet_hf.data.storage.info import DatasetInfo, index_path, shard_path
+from rawdet_hf.data.storage.rows import Row, read_frame, read_labels, time_of_day
+from rawdet_hf.data.storage.store import Store, open_store
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.protocols import get_protocol
 from rawdet_hf.sensor.reading import read_picture
 from rawdet_hf.sensor.resizing import crop_frame
+from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from rawdet_hf.data.card import write_card
-from rawdet_hf.data.info import INFO_FILE, DatasetInfo, parse_info
-from rawdet_hf.data.store import UNFINISHED
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import write_json
+from rawdet_hf.data.storage.card import write_card
+from rawdet_hf.data.storage.info import INFO_FILE, DatasetInfo, parse_info
+from rawdet_hf.data.storage.store import UNFINISHED
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import write_json
 
 
 class OutputFolder:

@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rawdet_hf.options import option
+from rawdet_hf.utils.options import option
 
 if TYPE_CHECKING:
     from rawdet_hf.data.dataset import FrameDataset

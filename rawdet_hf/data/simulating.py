@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from rawdet_hf.data.build.prepare import prepare
 from rawdet_hf.data.folder import OutputFolder
-from rawdet_hf.data.info import SIMULATED
 from rawdet_hf.data.options import PrepareOptions
-from rawdet_hf.data.preparing import prepare
 from rawdet_hf.data.simulation_options import SimulateOptions
 from rawdet_hf.data.sources.listing import Listing
 from rawdet_hf.data.sources.simulated import SimulatedCoco, SimulatedVoc, describe
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.data.storage.info import SIMULATED
+from rawdet_hf.utils.errors import RawDetError
 
 SHARED_OPTIONS = ("source", "out", "configs", "gamma", "short_side", "limit", "skip_unreadable", "workers")
 

@@ -4,9 +4,9 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Literal
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.options import option
 from rawdet_hf.sensor.exposures import Exposures
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.options import option
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from rawdet_hf.data.boxes import box_areas, clip_boxes, select
+from rawdet_hf.data.labels.types import box_areas, clip_boxes, select
 from rawdet_hf.data.sample import Labels
 
 MIN_SHARE_INSIDE = 0.4  # a box with less of its area in a tile is a crowd there

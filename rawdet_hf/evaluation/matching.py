@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from hotcoco import COCO, COCOeval
 
-from rawdet_hf.data.boxes import EVERY_CLASS
+from rawdet_hf.data.labels.types import EVERY_CLASS
 from rawdet_hf.data.sample import Labels
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.evaluation.predictions import Prediction
+from rawdet_hf.utils.errors import RawDetError
 
 MAX_DETECTIONS = 100  # of one class in one frame
 _LARGEST_AREA = 1e10

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from rawdet_hf.errors import RawDetError, unknown_name
+from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 Curve = Literal["linear", "log", "gamma", "log-gamma", "auto", "srgb"]
 GammaMode = Literal["single", "time", "sensor"]

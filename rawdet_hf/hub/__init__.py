@@ -1,1 +1,1 @@
-"""Checkpoint import and publishing."""
+"""The Hub's repositories and cards, and what a model's config.json says."""

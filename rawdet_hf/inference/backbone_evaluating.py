@@ -3,19 +3,19 @@
 from dataclasses import asdict
 from typing import Any
 
-from rawdet_hf.allocator import keep_freed_memory
-from rawdet_hf.data.pictures import open_pictures
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.frontends.exposure import DISPLAY_GAMMA
 from rawdet_hf.frontends.settings import QuantizerSettings
-from rawdet_hf.inference.robustness import measure_robustness
-from rawdet_hf.models.backbone_model import RawBackboneForImageClassification as Classifier
+from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
+from rawdet_hf.models.backbones.model import RawBackboneForImageClassification as Classifier
 from rawdet_hf.models.loading import reconfigure
-from rawdet_hf.models.precision import choose_device, choose_precision
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.requantizing import set_quantizer
-from rawdet_hf.models.teachers import TEACHERS, load_teacher
-from rawdet_hf.peeking import RAW_BACKBONE, peek_config
+from rawdet_hf.models.runtime import choose_device, choose_precision
+from rawdet_hf.training.pretraining.evaluate import measure_robustness
+from rawdet_hf.training.pretraining.images import open_pictures
+from rawdet_hf.training.pretraining.teachers import TEACHERS, load_teacher
+from rawdet_hf.utils.allocator import keep_freed_memory
+from rawdet_hf.utils.errors import RawDetError
 
 
 def evaluate_backbone(

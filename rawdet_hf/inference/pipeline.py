@@ -7,15 +7,15 @@ from typing import Any, Self
 from transformers import Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from rawdet_hf.errors import RawDetError, unknown_name
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.inference.tiling import tiled
-from rawdet_hf.models.detector import RawDetector, RawDetectorConfig
+from rawdet_hf.models.base import RawDetector, RawDetectorConfig
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector
 from rawdet_hf.models.frozen.stock import HUB_OPTIONS, load_stock_detector
 from rawdet_hf.models.loading import load_whole, naming_damage, read_config, reconfigure, stock_processor
 from rawdet_hf.models.processing import FrameLike
-from rawdet_hf.models.publishing import Publishable
+from rawdet_hf.models.saving.mixins import Publishable
+from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 TASK = "raw-object-detection"
 LAYOUT = ("shape", "cfa", "black_level", "white_level")

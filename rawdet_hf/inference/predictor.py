@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import torch
 
-from rawdet_hf.allocator import keep_freed_memory
-from rawdet_hf.data.batching import batch_frames
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.data.collate import batch_frames
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.memory import LESS_MEMORY, Halving, naming_memory
-from rawdet_hf.models.detector import RawDetector
+from rawdet_hf.models.base import RawDetector
 from rawdet_hf.models.frozen.adapters import OwlAdapter
-from rawdet_hf.models.precision import autocast, choose_precision
 from rawdet_hf.models.pretrained import class_names_of
 from rawdet_hf.models.processing import RawDetImageProcessor
+from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.utils.allocator import keep_freed_memory
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.memory import LESS_MEMORY, Halving, naming_memory
 
 
 class Predictor:

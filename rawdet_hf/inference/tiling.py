@@ -5,14 +5,14 @@ from itertools import product
 
 import numpy as np
 
-from rawdet_hf.data.loader import default_workers, prefetched
 from rawdet_hf.data.slicing import tile_starts
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.inference.seams import TRUSTED_SHARE, View, join_views
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.resizing import crop_frame
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.threads import default_workers, prefetched
 
 SIDE, OVERLAP = 1280, 300  # AODRaw's slices
 MIN_SIDE = 32

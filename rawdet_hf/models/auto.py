@@ -8,8 +8,8 @@ from transformers import (
     AutoModelForObjectDetection,
 )
 
-from rawdet_hf.models.backbone_model import RawBackboneConfig, RawBackboneForImageClassification, RawBackboneModel
-from rawdet_hf.models.detector import RawDetector
+from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification, RawBackboneModel
+from rawdet_hf.models.base import RawDetector
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.frozen.detector import FrozenDetector
 from rawdet_hf.models.processing import RawDetImageProcessor

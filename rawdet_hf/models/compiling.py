@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError
 
 DENSE_PARTS = ("backbone", "neck", "head")
 

@@ -6,7 +6,7 @@ from typing import Literal
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rawdet_hf.models.layers import Conv2d, conv3x3, group_norm, xavier
+from rawdet_hf.models.layers.basic import Conv2d, conv3x3, group_norm, xavier
 
 # Where levels coarser than the backbone's come from: every other position of the last output,
 # or strided convolutions on the backbone's last map or on the pyramid's.

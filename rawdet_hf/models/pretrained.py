@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.models.casting import Conversion, castable_weights, casting_only
 from rawdet_hf.models.kept import forget_kept
-from rawdet_hf.models.precision import mapped_device
+from rawdet_hf.models.layers.casting import Conversion, castable_weights, casting_only
+from rawdet_hf.models.runtime import mapped_device
+from rawdet_hf.utils.errors import RawDetError
 
 
 class RawPreTrainedModel(PreTrainedModel):

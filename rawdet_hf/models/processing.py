@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from transformers import BaseImageProcessor, BatchFeature
 
-from rawdet_hf.data.batching import batch_frames, batch_labels
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.models.publishing import PublishableProcessor
+from rawdet_hf.data.collate import batch_frames, batch_labels
+from rawdet_hf.models.saving.mixins import PublishableProcessor
 from rawdet_hf.sensor.demosaic import demosaic, demosaic_resized
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.protocols import Protocol, get_protocol
 from rawdet_hf.sensor.reading import read_frame, read_picture
 from rawdet_hf.sensor.resizing import Resample, fitted_size, resize_frame
+from rawdet_hf.utils.errors import RawDetError
 
 SHORT_SIDES = range(32, 8193)
 FrameLike = RawFrame | str | os.PathLike[str] | Mapping[str, Any]
@@ -93,7 +93,7 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
             protocol = Protocol(self.protocol, ignores_levels=get_protocol(self.protocol).ignores_levels)
             frame = read_picture(image) if self.srgb else read_frame(image, protocol=protocol, **layout)
         elif isinstance(image, Mapping):
-            from rawdet_hf.data.rows import decode_row
+            from rawdet_hf.data.storage.rows import decode_row
 
             frame = decode_row(image)
         elif isinstance(image, RawFrame):

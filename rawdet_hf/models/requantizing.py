@@ -3,9 +3,9 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.utils.errors import RawDetError
 
 
 def change_quantizer(model: Any, **changes: Any) -> None:

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 import msgspec
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import staged
-from rawdet_hf.models.card import model_name
-from rawdet_hf.models.provenance import Provenance
+from rawdet_hf.models.saving.card import model_name
+from rawdet_hf.models.saving.provenance import Provenance
 from rawdet_hf.reports.pages import shown
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import staged
 
 SCORES = ("AP", "AP50", "AP75")
 _IMPLIED = ("detector", "backbone", "recipe", "epochs", "gamma")  # by other columns

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from rawdet_hf.files import staged
+from rawdet_hf.utils.files import staged
 
 PANELS = {"loss": "Loss", "gamma": "γ", "held_out": "Held-out frames", "learning_rate": "Learning rate"}
 MAX_POINTS = 100

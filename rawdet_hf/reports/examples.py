@@ -11,8 +11,8 @@ from PIL.Image import Image
 from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.evaluation.matching import match
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.files import staged
 from rawdet_hf.reports.drawing import draw_boxes
+from rawdet_hf.utils.files import staged
 
 EXAMPLES = 8
 EXTREMES = 4

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
-from rawdet_hf.files import staged
+from rawdet_hf.utils.files import staged
 
 
 def write_page(target: Path, template: str, **values: Any) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError
 
 BAYER_ORDERS = ("RGGB", "BGGR", "GRBG", "GBRG")
 # EXIF orientation → (transpose, then reverse the rows, reverse the columns)

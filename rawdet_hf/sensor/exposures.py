@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.options import option
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.options import option
 
 FULL_SCALE = 2**16 - 1
 MAX_NOISE = 100

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError
 
 
 def find_files(inputs: Sequence[Path], suffixes: Collection[str]) -> list[Path]:

@@ -1,6 +1,6 @@
 """The largest input that is read. Both limits are checked before anything is allocated."""
 
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 4 * 2**30

@@ -5,7 +5,7 @@
 
 from dataclasses import dataclass, replace
 
-from rawdet_hf.errors import unknown_name
+from rawdet_hf.utils.errors import unknown_name
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.sensor.arrays import array_frame
-from rawdet_hf.sensor.cameras import NoHeaderError, camera_frame, padded_length
-from rawdet_hf.sensor.dumps import dump_counts
+from rawdet_hf.sensor.formats.arrays import array_frame
+from rawdet_hf.sensor.formats.cameras import NoHeaderError, camera_frame, padded_length
+from rawdet_hf.sensor.formats.dumps import dump_counts
+from rawdet_hf.sensor.formats.layout import BlackLevel, Layout
+from rawdet_hf.sensor.formats.pictures import JPEG_SIGNATURE, picture_frame, png_frame, tiff_frame
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.sensor.layout import BlackLevel, Layout
 from rawdet_hf.sensor.limits import check_file_size
-from rawdet_hf.sensor.pictures import JPEG_SIGNATURE, picture_frame, png_frame, tiff_frame
 from rawdet_hf.sensor.protocols import Protocol, get_protocol
+from rawdet_hf.utils.errors import RawDetError
 
 CAMERA_SUFFIXES = frozenset({
     ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".k25", ".kdc", ".mef", ".mos",

@@ -5,9 +5,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from rawdet_hf.errors import RawDetError, unknown_name
 from rawdet_hf.sensor.bayer import photosites, shifted_order
 from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 Resample = Literal["nearest", "bilinear", "area"]
 

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from rawdet_hf.peeking import RAW_BACKBONE, peek_config
+from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
 
 INPUT_OPTIONS = ("curve", "bits", "gamma", "log_range")
 

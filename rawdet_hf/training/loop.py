@@ -12,8 +12,6 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.memory import naming_memory
 from rawdet_hf.training.accumulation import Accumulation
 from rawdet_hf.training.averaging import WeightAverage
 from rawdet_hf.training.batch_norms import share_statistics, synchronise_batch_norms
@@ -24,6 +22,8 @@ from rawdet_hf.training.optimizer import build_optimizer, rate_share
 from rawdet_hf.training.options import Optimization
 from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.training.task import History, Task
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.memory import naming_memory
 
 logger = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300

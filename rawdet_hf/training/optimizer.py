@@ -6,8 +6,8 @@ from collections import defaultdict
 import torch
 from torch import nn
 
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.training.options import Optimization
+from rawdet_hf.utils.errors import RawDetError
 
 AUTO_RATE_SHARE = 0.2  # `auto` starts near its best, and wanders off at a rate that takes γ from 1 to 0.25
 NORMS = (nn.LayerNorm, nn.GroupNorm, nn.modules.batchnorm._BatchNorm)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rawdet_hf.data.selection import DataOptions
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.frontends.settings import Curve, GammaMode, LogRange
-from rawdet_hf.options import DeviceOptions, option, require_positive
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.options import DeviceOptions, option, require_positive
 
 SIZE_STEP = 32
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-from rawdet_hf.errors import RawDetError, unknown_name
-from rawdet_hf.options import convert_values
 from rawdet_hf.training.backbone_settings import with_backbone_settings
 from rawdet_hf.training.options import Recipe
+from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.options import convert_values
 
 MAX_FILE_BYTES = 1_000_000
-DETECTION_FOLDER = "recipe_files"
+DETECTION_FOLDER = "configs/detection"
 
 
 @cache

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 import yaml
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.files import staged
 from rawdet_hf.training.recipes import read_recipe_file, recipe_text
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import staged
 
 CHECKPOINT_FORMAT = 1
 

@@ -16,10 +16,10 @@ from rawdet_hf import RawDetError
 from rawdet_hf.cli import detect
 from rawdet_hf.cli.main import main
 from rawdet_hf.data.selection import DataOptions
-from rawdet_hf.options import from_values
 from rawdet_hf.sensor.reading import read_picture
-from rawdet_hf.training.assembly import new_model
+from rawdet_hf.training.detection.build import new_model
 from rawdet_hf.training.recipes import load_recipe
+from rawdet_hf.utils.options import from_values
 
 
 def refused(cause, *words):

@@ -3,8 +3,8 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rawdet_hf.data.annotations import Box, make_labels
-from rawdet_hf.data.boxes import Notes
+from rawdet_hf.data.labels.coco import Box, make_labels
+from rawdet_hf.data.labels.types import Notes
 from rawdet_hf.data.slicing import cut_tiles, tile_starts
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support.coco_oracle import make_labels, pycocotools_evaluator, random_case
 
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.evaluation.scoring import score
+from rawdet_hf.utils.errors import RawDetError
 
 BOX, ELSEWHERE = [10, 10, 60, 60], [500, 500, 550, 550]
 NAMES = ["car", "bus", "person", "tram"]

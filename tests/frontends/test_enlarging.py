@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rawdet_hf import Quantizer, QuantizerSettings, RawDetImageProcessor, RawFrame
-from rawdet_hf.data.batching import batch_frames
+from rawdet_hf.data.collate import batch_frames
 from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.sensor.resizing import resize_frame
 

@@ -3,8 +3,8 @@ import torch
 from safetensors.torch import load_file
 
 from rawdet_hf.cli.main import main
-from rawdet_hf.frontends.raod import Raod
-from rawdet_hf.frontends.raw_adapter import RawAdapter
+from rawdet_hf.frontends.isp.raod import Raod
+from rawdet_hf.frontends.isp.raw_adapter import RawAdapter
 
 
 def test_raod_has_its_published_size_and_curves_that_rise_from_black_to_white():

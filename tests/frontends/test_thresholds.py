@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support.formulas import levels_of
 
 from rawdet_hf import Quantizer, QuantizerSettings, read_raw
-from rawdet_hf.data.batching import batch_frames
+from rawdet_hf.data.collate import batch_frames
 from rawdet_hf.frontends.batch import RawBatch, group_id
 
 CURVES = ["linear", "log", "gamma", "log-gamma"]

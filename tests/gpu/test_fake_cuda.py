@@ -16,17 +16,17 @@ from support.fake_cuda import CUDA, DeviceFault, backward, fake_cuda
 from torch.nn import functional
 
 from rawdet_hf import FrozenDetector, Quantizer, QuantizerSettings
-from rawdet_hf.data.pictures import open_pictures
 from rawdet_hf.frontends.batch import RawBatch, group_id
-from rawdet_hf.frontends.isp_catalog import ISPS
+from rawdet_hf.frontends.isp.catalog import ISPS
 from rawdet_hf.frontends.settings import Curve, GammaMode, LogRange
-from rawdet_hf.inference import robustness
-from rawdet_hf.models.backbone_model import RawBackboneConfig, RawBackboneForImageClassification
 from rawdet_hf.models.backbones.catalog import BACKBONES
+from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification
 from rawdet_hf.models.detectors.catalog import DETECTORS
-from rawdet_hf.models.precision import autocast
-from rawdet_hf.training.distillation import Distillation, new_student
-from rawdet_hf.training.pretraining_options import PretrainRecipe
+from rawdet_hf.models.runtime import autocast
+from rawdet_hf.training.pretraining import evaluate as robustness
+from rawdet_hf.training.pretraining.distillation import Distillation, new_student
+from rawdet_hf.training.pretraining.images import open_pictures
+from rawdet_hf.training.pretraining.options import PretrainRecipe
 
 FRAMES = [(64, 96, 3), (60, 70, 0)]
 FRAME_SIZE = 64 * 96

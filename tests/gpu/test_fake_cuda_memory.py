@@ -9,13 +9,13 @@ from support.fake_cuda import CUDA, backward, fake_cuda
 
 from benchmarks.speed.frozen import full_size_dino, wrap
 from rawdet_hf import QuantizerSettings
-from rawdet_hf.models.backbone_model import RawBackboneConfig, RawBackboneForImageClassification
+from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification
 from rawdet_hf.models.detectors.catalog import DETECTORS
-from rawdet_hf.models.precision import autocast
+from rawdet_hf.models.runtime import autocast
 from rawdet_hf.ops.anchors import PAD_MULTIPLE
-from rawdet_hf.training.assembly import detector_config, quantizer_settings
-from rawdet_hf.training.distillation import Distillation, new_student
-from rawdet_hf.training.pretraining_options import RECIPE_FOLDER, PretrainRecipe
+from rawdet_hf.training.detection.build import detector_config, quantizer_settings
+from rawdet_hf.training.pretraining.distillation import Distillation, new_student
+from rawdet_hf.training.pretraining.options import RECIPE_FOLDER, PretrainRecipe
 from rawdet_hf.training.recipes import load_recipe, recipe_names
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("precision", ["bf16", "fp16"])]

@@ -10,16 +10,16 @@ from support.detectors import small_detector
 from transformers import pipeline
 
 from rawdet_hf.cli.main import main
-from rawdet_hf.data.batching import batch_frames
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.data.collate import batch_frames
 from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.inference.tiling import TiledPredictor, tiled
-from rawdet_hf.models.detector import RawDetector, RawDetectorConfig
+from rawdet_hf.models.base import RawDetector, RawDetectorConfig
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.ops.structures import Detections
 from rawdet_hf.sensor.dng import write_dng
 from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.utils.errors import RawDetError
 
 
 class BlobDetector(RawDetector):

@@ -5,8 +5,8 @@ import torch
 from torchvision.ops import sigmoid_focal_loss
 
 from rawdet_hf.ops.assignment import BACKGROUND, IGNORED
+from rawdet_hf.ops.gaussian_mixture import keep_likely_positives
 from rawdet_hf.ops.losses import distribution_focal_loss, focal_loss, quality_focal_loss
-from rawdet_hf.ops.mixture import keep_likely_positives
 from rawdet_hf.ops.set_prediction import set_loss
 from rawdet_hf.ops.structures import Targets
 

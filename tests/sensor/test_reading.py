@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from imagecodecs import png_encode
 from PIL import Image, ImageOps
 
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.sensor.dng import write_dng
 from rawdet_hf.sensor.limits import MAX_FILE_BYTES
 from rawdet_hf.sensor.reading import frame_from_array, read_frame, read_picture, read_raw
+from rawdet_hf.utils.errors import RawDetError
 
 TEN_BITS = {"cfa": "RGGB", "black_level": 0, "white_level": 1023}
 RNG = np.random.default_rng(0)

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.sensor.bayer import BAYER_ORDERS, photosites
 from rawdet_hf.sensor.demosaic import demosaic
 from rawdet_hf.sensor.reading import frame_from_array
 from rawdet_hf.sensor.resizing import centre_crop, crop_frame, fitted_size, flip_frame, resize_frame
+from rawdet_hf.utils.errors import RawDetError
 
 MOSAIC = np.random.default_rng(0).integers(0, 2**24, (24, 36)).astype(np.uint32)
 

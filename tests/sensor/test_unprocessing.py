@@ -6,12 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.sensor.bayer import BAYER_ORDERS, split_planes
 from rawdet_hf.sensor.demosaic import demosaic
 from rawdet_hf.sensor.exposures import Exposures
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.unprocessing import draw_capture, synthesize, unprocess
+from rawdet_hf.utils.errors import RawDetError
 
 
 def seeded(seed=0):

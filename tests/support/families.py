@@ -7,7 +7,9 @@ from support import pictures, stock
 from support.detectors import SMALL
 
 import rawdet_hf
-from rawdet_hf.training import detection, launching, pretraining
+from rawdet_hf.training import devices as launching
+from rawdet_hf.training.detection import train as detection
+from rawdet_hf.training.pretraining import train as pretraining
 from rawdet_hf.training.recipes import load_recipe, recipe_names
 
 FROZEN = {

@@ -70,7 +70,8 @@ def _main(action, *words):
     import torch
 
     from rawdet_hf.cli.main import main
-    from rawdet_hf.training import detection, loop
+    from rawdet_hf.training import loop
+    from rawdet_hf.training.detection import train as detection
 
     fit, rate_share, rank = detection.fit, loop.rate_share, os.environ.get("RANK")
 

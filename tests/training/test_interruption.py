@@ -11,7 +11,8 @@ from support.training import arguments, free_port, history, launch_two, start_tw
 from torch.nn.modules.module import register_module_forward_hook
 
 from rawdet_hf.cli.main import main
-from rawdet_hf.training import detection, loop
+from rawdet_hf.training import loop
+from rawdet_hf.training.detection import train as detection
 
 VARIED = ["--curve", "log-gamma", "--accumulation", 2, "--ema-decay", 0.9, "--holdout", 0.2, "--validations", 2]
 VARIED += ["--no-score"]

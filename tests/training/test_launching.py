@@ -6,7 +6,7 @@ import pytest
 from support import training
 from support.training import arguments, free_port, start_two
 
-from rawdet_hf.training.launching import start_accelerator
+from rawdet_hf.training.devices import start_accelerator
 from rawdet_hf.training.options import Optimization, RunOptions
 
 

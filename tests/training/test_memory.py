@@ -16,8 +16,8 @@ import rawdet_hf
 from rawdet_hf.cli.main import main
 from rawdet_hf.data.dataset import open_dataset
 from rawdet_hf.training import loop, memory
-from rawdet_hf.training.assembly import new_processor
-from rawdet_hf.training.detection_batches import DetectionBatches
+from rawdet_hf.training.detection.batches import DetectionBatches
+from rawdet_hf.training.detection.build import new_processor
 from rawdet_hf.training.options import TrainOptions
 from rawdet_hf.training.recipes import load_recipe
 
@@ -197,6 +197,6 @@ def test_out_of_memory_anywhere_else_is_one_line(error, scenes, tiny_run, monkey
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr("rawdet_hf.models.detector.RawDetector.to", fail)
+    monkeypatch.setattr("rawdet_hf.models.base.RawDetector.to", fail)
     with pytest.raises(SystemExit, match=r"^rawdet: out of memory in `rawdet evaluate`; stop other .* such as cpu$"):
         main(["evaluate", str(tiny_run), "--data", str(scenes.data)])

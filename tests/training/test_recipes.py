@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rawdet_hf import RawDetError
 from rawdet_hf.cli.main import main
 from rawdet_hf.models.detectors.catalog import DETECTORS
-from rawdet_hf.training.assembly import detector_config
+from rawdet_hf.training.detection.build import detector_config
 from rawdet_hf.training.optimizer import build_optimizer, rate_share
 from rawdet_hf.training.options import Optimization
 from rawdet_hf.training.recipes import load_recipe, recipe_names

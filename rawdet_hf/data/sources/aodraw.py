@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from rawdet_hf.data.alignment import MAX_BORDER, align, lies_across, scale_to
-from rawdet_hf.data.annotations import as_path, name_key, read_coco
-from rawdet_hf.data.boxes import UNKNOWN_SIZE, Notes, Size, keep_inside, renumber
+from rawdet_hf.data.labels.alignment import MAX_BORDER, align, lies_across, scale_to
+from rawdet_hf.data.labels.coco import as_path, name_key, read_coco
+from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes, Size, keep_inside, renumber
 from rawdet_hf.data.sample import Labels, Sample
-from rawdet_hf.data.sources.source import Entry, Source
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.data.sources.base import Entry, Source
 from rawdet_hf.sensor.demosaic import demosaic_resized
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.reading import read_raw
 from rawdet_hf.sensor.resizing import centre_crop
+from rawdet_hf.utils.errors import RawDetError
 
 SCALE = 3
 MIN_AREA = 32**2  # in down-sampled pixels

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from rawdet_hf.data.annotations import as_path
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.data.labels.coco import as_path
+from rawdet_hf.utils.errors import RawDetError
 
 
 class Listing:

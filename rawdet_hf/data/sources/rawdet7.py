@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rawdet_hf.data import annotations
-from rawdet_hf.data.alignment import align, lies_across
-from rawdet_hf.data.annotations import LOW_SCORE, Box, as_path, make_labels, name_key, score_of, stated_size
-from rawdet_hf.data.boxes import UNKNOWN_SIZE, Notes, keep_inside, renumber
-from rawdet_hf.data.info import SCENES_NOTE
+from rawdet_hf.data.labels import coco as annotations
+from rawdet_hf.data.labels.alignment import align, lies_across
+from rawdet_hf.data.labels.coco import LOW_SCORE, Box, as_path, make_labels, name_key, score_of, stated_size
+from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes, keep_inside, renumber
 from rawdet_hf.data.sample import Labels, Sample
-from rawdet_hf.data.sources.source import Entry, Source
-from rawdet_hf.errors import RawDetError, unknown_name
+from rawdet_hf.data.sources.base import Entry, Source
+from rawdet_hf.data.storage.info import SCENES_NOTE
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, read_raw
+from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 CLASS_NAMES = ("car", "truck", "tram", "person", "bicycle", "motorcycle", "bus")
 CLASS_NUMBERS = {name: number for number, name in enumerate(CLASS_NAMES)}

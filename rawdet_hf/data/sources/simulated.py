@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from rawdet_hf.data.alignment import fit_labels
-from rawdet_hf.data.boxes import Notes
+from rawdet_hf.data.labels.alignment import fit_labels
+from rawdet_hf.data.labels.types import Notes
 from rawdet_hf.data.options import PrepareOptions
 from rawdet_hf.data.sample import Sample
 from rawdet_hf.data.simulation_options import SimulateOptions
-from rawdet_hf.data.sources.own import CocoSource, Labelled, OwnSource, VocSource
+from rawdet_hf.data.sources.base import Entry
+from rawdet_hf.data.sources.custom import CocoSource, Labelled, OwnSource, VocSource
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
-from rawdet_hf.data.sources.source import Entry
-from rawdet_hf.errors import RawDetError, unknown_name
 from rawdet_hf.sensor.bayer import BAYER_ORDERS
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, read_picture, read_raw
 from rawdet_hf.sensor.unprocessing import draw_capture, unprocess
+from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 # Black and white levels. The three cameras' are RawSpeed's; the others fill their bit depth.
 LEVELS = {

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from rawdet_hf.models.backbones.base import BackboneConfig
 from rawdet_hf.models.backbones.resnet import ResNet
 from rawdet_hf.models.backbones.weights import Weights
-from rawdet_hf.models.layers import conv3x3
+from rawdet_hf.models.layers.basic import conv3x3
 
 ISP_STAGES = 4
 WIDTHS, BOTTLENECKS = (12, 24, 48), (32, 32, 64)

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from transformers import PreTrainedConfig
 
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.models.backbones.weights import Weights, check_fit, read_weights
+from rawdet_hf.utils.errors import RawDetError
 
 STRIDES = (4, 8, 16, 32)
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rawdet_hf.models.backbones.base import Backbone, BackboneConfig
 from rawdet_hf.models.backbones.weights import Renames, Weights, rename
-from rawdet_hf.models.layers import conv_then_norm
+from rawdet_hf.models.layers.basic import conv_then_norm
 
 _ARCHITECTURES = {"r18": "resnet18", "r50": "resnet50"}
 _RENAMES: Renames = [

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import timm
 from torch import Tensor, nn
 
-from rawdet_hf.errors import RawDetError, unknown_name
 from rawdet_hf.models.backbones.base import STRIDES, Backbone, BackboneConfig
 from rawdet_hf.models.backbones.weights import Weights
+from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 
 def check_timm_name(name: str, other_names: Iterable[str]) -> None:

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError
 
 Weights = dict[str, Tensor]
 Renames = Sequence[tuple[str, str | None]]  # a pattern and its replacement; None drops the tensor

@@ -1,9 +1,9 @@
 """The start of every trainable detector: a quantizer and a backbone."""
 
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.models.backbones.base import BackboneConfig
 from rawdet_hf.models.backbones.catalog import build_backbone
-from rawdet_hf.models.detector import RawDetector, RawDetectorConfig
+from rawdet_hf.models.base import RawDetector, RawDetectorConfig
+from rawdet_hf.utils.errors import RawDetError
 
 # Config fields whose names end like this are sizes.
 _SIZES = ("_channels", "_samples", "_proposals", "_queries", "num_stages", "_layers", "_heads", "_level", "_detections")

@@ -5,9 +5,9 @@ from typing import Literal
 from torch import Tensor
 from torch.nn import functional
 
-from rawdet_hf.errors import unknown_name
 from rawdet_hf.models.detectors.two_stage import Stage, TwoStageConfig, TwoStageDetector
 from rawdet_hf.ops.boxes import DeltaScales, decode, encode, generalized_iou
+from rawdet_hf.utils.errors import unknown_name
 
 STAGES = (Stage(0.5, (0.1, 0.2), 1.0), Stage(0.6, (0.05, 0.1), 0.5), Stage(0.7, (0.033, 0.067), 0.25))
 GIOU_WEIGHT = 10.0

@@ -1,6 +1,6 @@
 """Trainable detectors by name."""
 
-from rawdet_hf.models.detector import RawDetector
+from rawdet_hf.models.base import RawDetector
 from rawdet_hf.models.detectors.cascade_rcnn import CascadeRCNN
 from rawdet_hf.models.detectors.deformable_detr import DeformableDETR
 from rawdet_hf.models.detectors.faster_rcnn import FasterRCNN
@@ -8,10 +8,10 @@ from rawdet_hf.models.detectors.gfl import GFL
 from rawdet_hf.models.detectors.paa import PAA
 from rawdet_hf.models.detectors.retinanet import RetinaNet
 from rawdet_hf.models.detectors.sparse_rcnn import SparseRCNN
-from rawdet_hf.models.detectors.yolo_ms import YOLOMS
-from rawdet_hf.models.detectors.yolov6 import YOLOv6
-from rawdet_hf.models.detectors.yolov8 import YOLOv8
-from rawdet_hf.models.detectors.yolox import YOLOX
+from rawdet_hf.models.detectors.yolo.yolo_ms import YOLOMS
+from rawdet_hf.models.detectors.yolo.yolov6 import YOLOv6
+from rawdet_hf.models.detectors.yolo.yolov8 import YOLOv8
+from rawdet_hf.models.detectors.yolo.yolox import YOLOX
 
 DETECTORS: dict[str, type[RawDetector]] = {
     "retinanet": RetinaNet,

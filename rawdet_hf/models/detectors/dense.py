@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rawdet_hf.models.detector import Losses
+from rawdet_hf.models.base import Losses
 from rawdet_hf.models.detectors.base import TrainableConfig, TrainableDetector
-from rawdet_hf.models.layers import RARE_CLASS_BIAS, conv3x3, group_norm, normal
+from rawdet_hf.models.layers.basic import RARE_CLASS_BIAS, conv3x3, group_norm, normal
 from rawdet_hf.models.necks import ExtraSource, FeaturePyramid
 from rawdet_hf.ops.anchors import Anchors, make_anchors, per_anchor
 from rawdet_hf.ops.boxes import clip, has_area, take
-from rawdet_hf.ops.selection import best_per_level, suppress
+from rawdet_hf.ops.nms import best_per_level, suppress
 from rawdet_hf.ops.structures import Detections, Targets
 
 LEVELS = 5

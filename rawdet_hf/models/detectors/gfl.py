@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from rawdet_hf.errors import RawDetError
-from rawdet_hf.models.detector import Losses
+from rawdet_hf.models.base import Losses
 from rawdet_hf.models.detectors.dense import DenseConfig, DenseDetector, DenseOutputs
 from rawdet_hf.ops.anchors import Anchors
 from rawdet_hf.ops.assignment import assign_adaptively, matched_classes
 from rawdet_hf.ops.boxes import generalized_iou, iou, take
 from rawdet_hf.ops.losses import distribution_focal_loss, divided, mean_over_ranks, quality_focal_loss
 from rawdet_hf.ops.structures import Targets
+from rawdet_hf.utils.errors import RawDetError
 
 GIOU_WEIGHT, DISTRIBUTION_WEIGHT = 2.0, 0.25
 

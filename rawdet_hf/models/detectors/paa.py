@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rawdet_hf.models.detector import Losses
+from rawdet_hf.models.base import Losses
 from rawdet_hf.models.detectors.dense import LEVELS, DenseConfig, DenseDetector, DenseOutputs
 from rawdet_hf.ops.anchors import Anchors
 from rawdet_hf.ops.assignment import assign_by_iou, matched_classes
 from rawdet_hf.ops.boxes import EPSILON, clip, decode, generalized_iou, has_area, iou, take
+from rawdet_hf.ops.gaussian_mixture import keep_likely_positives
 from rawdet_hf.ops.losses import divided, focal_loss
-from rawdet_hf.ops.mixture import keep_likely_positives
-from rawdet_hf.ops.selection import best_per_level, suppress_classes
+from rawdet_hf.ops.nms import best_per_level, suppress_classes
 from rawdet_hf.ops.structures import Detections, Targets
 
 DELTA_SCALES = (0.1, 0.2)

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rawdet_hf.models.detector import Losses
+from rawdet_hf.models.base import Losses
 from rawdet_hf.models.detectors.base import TrainableConfig
-from rawdet_hf.models.layers import conv3x3, normal
+from rawdet_hf.models.layers.basic import conv3x3, normal
 from rawdet_hf.ops.anchors import Anchors, make_anchors, per_anchor
 from rawdet_hf.ops.assignment import BACKGROUND, IGNORED, assign_by_iou
 from rawdet_hf.ops.boxes import clip, decode, encode, has_area, take
+from rawdet_hf.ops.nms import best_per_level, suppress
 from rawdet_hf.ops.sampling import sample_matches
-from rawdet_hf.ops.selection import best_per_level, suppress
 from rawdet_hf.ops.structures import Detections, Targets
 
 POSITIVE_IOU, NEGATIVE_IOU, NMS_IOU = 0.7, 0.3, 0.7

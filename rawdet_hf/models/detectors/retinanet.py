@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from rawdet_hf.models.detector import Losses
+from rawdet_hf.models.base import Losses
 from rawdet_hf.models.detectors.dense import DenseConfig, DenseDetector, DenseOutputs
 from rawdet_hf.ops.anchors import Anchors
 from rawdet_hf.ops.assignment import assign_by_iou, matched_classes

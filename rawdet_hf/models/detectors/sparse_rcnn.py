@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from rawdet_hf.models.detector import Losses
+from rawdet_hf.models.base import Losses
 from rawdet_hf.models.detectors.base import TrainableConfig, TrainableDetector
-from rawdet_hf.models.layers import RARE_CLASS_BIAS
+from rawdet_hf.models.layers.basic import RARE_CLASS_BIAS
 from rawdet_hf.models.necks import FeaturePyramid
 from rawdet_hf.ops.boxes import decode, extents, from_centre_form
+from rawdet_hf.ops.nms import best_pairs
 from rawdet_hf.ops.roi_align import BINS, RegionPooler
-from rawdet_hf.ops.selection import best_pairs
 from rawdet_hf.ops.set_prediction import set_loss
 from rawdet_hf.ops.structures import Detections, Targets
 

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 
-from rawdet_hf.models.detector import Losses
+from rawdet_hf.models.base import Losses
 from rawdet_hf.models.detectors.base import TrainableDetector
 from rawdet_hf.models.detectors.proposals import ProposalConfig, ProposalNetwork
-from rawdet_hf.models.layers import conv3x3, conv_then_norm, normal, xavier
+from rawdet_hf.models.layers.basic import conv3x3, conv_then_norm, normal, xavier
 from rawdet_hf.models.necks import FeaturePyramid
 from rawdet_hf.ops.assignment import BACKGROUND, IGNORED, assign_by_iou, matched_classes
 from rawdet_hf.ops.boxes import DeltaScales, clip, decode, take
+from rawdet_hf.ops.nms import suppress_classes
 from rawdet_hf.ops.roi_align import BINS, RegionPooler
 from rawdet_hf.ops.sampling import sample_matches
-from rawdet_hf.ops.selection import suppress_classes
 from rawdet_hf.ops.structures import Detections, Targets
 
 

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.modeling_outputs import BaseModelOutput
 
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.models.frozen.adapters import NEVER, Queries, logit
 from rawdet_hf.models.frozen.class_names import plain_name
+from rawdet_hf.utils.errors import RawDetError
 
 
 class Prompt(nn.Module):

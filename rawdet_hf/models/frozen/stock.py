@@ -20,12 +20,12 @@ from transformers import (
 )
 from transformers.utils import CONFIG_NAME, cached_file
 
-from rawdet_hf.errors import RawDetError
 from rawdet_hf.models.frozen.adapters import ClosedSetAdapter, OwlAdapter
 from rawdet_hf.models.frozen.grounding import GroundingAdapter
 from rawdet_hf.models.frozen.ties import check_ties, weight_files
-from rawdet_hf.models.lean_attention import use_lean_attention
+from rawdet_hf.models.layers.attention import use_lean_attention
 from rawdet_hf.models.pretrained import check_loaded, unloaded_weights
+from rawdet_hf.utils.errors import RawDetError
 
 PROMPTED = {
     "grounding-dino": GroundingAdapter,

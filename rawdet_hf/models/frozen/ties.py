@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers.modeling_utils import load_state_dict
 
-from rawdet_hf.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError
 
 # In transformers' order of preference.
 WEIGHT_FILES = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin")

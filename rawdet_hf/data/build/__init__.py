@@ -1,0 +1,1 @@
+"""Writing a dataset: `prepare` and `simulate`."""

@@ -1,0 +1,169 @@
+"""The `datasets` builder: a download's frames as the rows of each config."""
+
+import hashlib
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+import msgspec
+import numpy as np
+from datasets import ClassLabel, Features, List, Value
+from imagecodecs import PNG, png_encode
+from PIL import Image
+
+from rawdet_hf.data.build.quantized import UNQUANTIZED, FrameQuantizer, Recipe, config_name, quantizer_recipe
+from rawdet_hf.data.labels.alignment import fit_labels
+from rawdet_hf.data.labels.types import Notes, rescale
+from rawdet_hf.data.options import PrepareOptions
+from rawdet_hf.data.sample import Labels, Sample
+from rawdet_hf.data.sources.aodraw import AodRawSource
+from rawdet_hf.data.sources.base import Entry, Source
+from rawdet_hf.data.sources.custom import CocoSource, VocSource
+from rawdet_hf.data.sources.rawdet7 import RawDet7Source
+from rawdet_hf.data.storage.info import FORMAT_VERSION
+from rawdet_hf.data.storage.rows import Row, frame_columns, label_columns, time_of_day
+from rawdet_hf.sensor.reading import read_picture
+from rawdet_hf.sensor.rendering import render
+from rawdet_hf.sensor.resizing import fitted_size, resize_frame
+from rawdet_hf.utils.errors import RawDetError
+
+SOURCES: dict[str, Callable[[PrepareOptions], Source]] = {
+    "rawdet7": RawDet7Source, "aodraw": AodRawSource, "coco": CocoSource, "voc": VocSource,
+}  # fmt: skip
+
+
+@dataclass
+class RawDatasetConfig(datasets.BuilderConfig):
+    inputs: str = ""  # keys the cache of `download_and_prepare` on the files and options
+
+
+class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
+    """As a stock builder it serves the first of `options.configs`; `prepare` takes them all from one decoding.
+
+    `recipes` replaces what `options` says about those quantized configs.
+    """
+
+    BUILDER_CONFIG_CLASS = RawDatasetConfig
+    DEFAULT_WRITER_BATCH_SIZE = 1
+
+    def __init__(
+        self,
+        options: PrepareOptions,
+        recipes: Mapping[str, Recipe] | None = None,
+        make_source: Callable[[PrepareOptions], Source] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.configs = tuple(dict.fromkeys(config_name(name) for name in options.configs or ("raw",)))
+        protocol = options.protocol or "calibrated"
+        self.recipes = {
+            name: (recipes or {}).get(name) or quantizer_recipe(name, options.gamma, options.log_range, protocol)
+            for name in self.configs
+            if name not in UNQUANTIZED
+        }
+        self.source = (make_source or SOURCES[options.dataset])(replace(options, configs=self.configs))
+        if not self.source.splits:
+            raise RawDetError(f"{options.source}: its label files list no frames; check that they are the right ones")
+        self.quantizers = {name: FrameQuantizer(recipe) for name, recipe in self.recipes.items()}
+        inputs = self.fingerprint(self.configs[0], [entry for split in self.source.splits.values() for entry in split])
+        super().__init__(dataset_name=options.dataset, config_name=self.configs[0], inputs=inputs, **kwargs)
+
+    def features(self, config: str) -> Features:
+        """Stock features only, so that loading needs no import of ours."""
+        counts = {
+            "planes": Value("binary"),
+            "shape": List(Value("int32")),
+            "dtype": Value("string"),
+            "block_sizes": List(Value("int32")),
+            "black_level": List(Value("float64")),
+            "white_level": Value("float64"),
+            "is_mosaic": Value("bool"),
+            "cfa": Value("string"),
+            "protocol": Value("string"),
+        }
+        labels = {
+            "image_id": Value("int64"),
+            "file_name": Value("string"),
+            "height": Value("int32"),
+            "width": Value("int32"),
+            "sensor": Value("string"),
+            "tags": List(Value("string")),
+            "objects": {
+                "bbox": List(List(Value("float64"), length=4)),
+                "category": List(ClassLabel(names=list(self.source.class_names))),
+                "area": List(Value("float64")),
+                "iscrowd": List(Value("int64")),
+            },
+        }
+        return Features((counts if config == "raw" else {"image": datasets.Image()}) | labels)
+
+    def read_sample(self, entry: Entry, notes: Notes) -> Sample:
+        """The frame at the size at which it is stored."""
+        sample, short_side = self.source.read(entry, notes), self.source.short_side
+        frame = replace(sample.frame, sensor=sample.labels.sensor, time_of_day=time_of_day(sample.labels.tags))
+        if short_side is not None and short_side < min(frame.planes.shape[1:]):
+            frame = resize_frame(frame, fitted_size(frame.planes.shape[1:], short_side))
+        return Sample(frame, sample.labels)
+
+    def make_row(self, config: str, entry: Entry, get_sample: Callable[[], Sample], notes: Notes) -> Row:
+        """`get_sample` is called only if the config needs the frame."""
+        if config == "raw":
+            sample = get_sample()
+            return frame_columns(sample.frame) | label_columns(sample.labels)
+        if config != "srgb":
+            sample = get_sample()
+            codes = self.quantizers[config](sample.frame)
+            content = png_encode(codes, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB)
+            return _picture_row(bytes(content), rescale(sample.labels, codes.shape[:2]))
+        if entry.picture is not None:
+            size = read_picture(entry.picture).size  # decoded in full, so that damage shows now and not in training
+            return _picture_row(entry.picture.read_bytes(), fit_labels(entry.labels, size, notes))
+        if not self.source.may_render(entry):
+            raise RawDetError("its sRGB picture is missing; download the pictures, or leave srgb out of --configs")
+        sample = get_sample()
+        picture = render(sample.frame)
+        notes["pictures rendered from the RAW frame"] += 1
+        return _picture_row(_as_jpeg(picture), rescale(sample.labels, picture.shape[:2]))
+
+    def fingerprint(self, config: str, entries: Sequence[Entry]) -> str:
+        """Changes with anything that the rows of these entries are made from."""
+        source, options = self.source, self.source.options
+        settings = (
+            FORMAT_VERSION, config, self.recipes.get(config), source.protocol.name, source.short_side,
+            source.class_names, source.is_demosaiced, options.shape, options.cfa, options.black_level,
+            options.white_level, source.simulation,
+        )  # fmt: skip
+        digest = hashlib.sha256(msgspec.json.encode(settings))
+        for entry in entries:
+            files = [entry.raw, entry.picture] if config == "srgb" else [entry.raw]
+            digest.update(msgspec.msgpack.encode([label_columns(entry.labels), *map(_version_of, files)]))
+        return digest.hexdigest()[:32]
+
+    def _info(self) -> datasets.DatasetInfo:
+        return datasets.DatasetInfo(features=self.features(self.configs[0]))
+
+    def _split_generators(self, dl_manager: datasets.DownloadManager) -> list[datasets.SplitGenerator]:
+        return [datasets.SplitGenerator(name, {"entries": entries}) for name, entries in self.source.splits.items()]
+
+    def _generate_examples(self, entries: list[Entry]) -> Iterator[tuple[int, Row]]:
+        for entry in entries:
+            get_sample = partial(self.read_sample, entry, Notes())
+            yield entry.labels.image_id, self.make_row(self.configs[0], entry, get_sample, Notes())
+
+
+def _picture_row(content: bytes, labels: Labels) -> Row:
+    return {"image": {"bytes": content, "path": None}} | label_columns(labels)
+
+
+def _as_jpeg(picture: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(picture).save(buffer, "JPEG", quality=95, subsampling=0)
+    return buffer.getvalue()
+
+
+def _version_of(path: Path | None) -> tuple[int, int] | None:
+    status = path and path.stat()
+    return (status.st_size, status.st_mtime_ns) if status else None

@@ -1,0 +1,177 @@
+"""`rawdet prepare`: a download or your own data → a folder that `load_dataset` reads."""
+
+import errno
+import hashlib
+import math
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from rawdet_hf.data.build.builder import RawDatasetBuilder
+from rawdet_hf.data.build.quantized import UNQUANTIZED, Recipe, config_name
+from rawdet_hf.data.build.writer import Batch, plan_batches, write_batches
+from rawdet_hf.data.folder import OutputFolder
+from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes
+from rawdet_hf.data.options import CONTENT_OPTIONS, DEFAULT_CONFIGS, PrepareOptions
+from rawdet_hf.data.sources.base import Entry, Source
+from rawdet_hf.data.storage.info import FORMAT_VERSION, SRGB_NOTE, DatasetInfo, index_path
+from rawdet_hf.data.storage.shards import build_index
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.options import convert_values
+
+
+def prepare(options: PrepareOptions, make_source: Callable[[PrepareOptions], Source] | None = None) -> Path:
+    """Writes the dataset, or what it lacks, and returns its folder. Reports on standard error."""
+    folder = OutputFolder(options.folder)
+    options, recipes = _continue_from(folder.previous, options)
+    with folder.claimed():
+        builder = RawDatasetBuilder(options, recipes, make_source, cache_dir=str(folder.waiting / "cache"))
+        _check_nothing_is_lost(folder, builder.source)
+        batches = plan_batches(builder, folder)
+        _check_disk(folder.path, builder.source, batches)
+        try:
+            write_batches(builder, folder, batches)
+            skipped = _check_failures(batches, options, folder.previous.skipped if folder.previous else ())
+            info = _publish(folder, builder, batches, skipped)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise RawDetError(f"{folder.path}: the disk is full; make room, then run this again to resume") from None
+    for note, count in info.notes.items():
+        _say(f"{count:>9,}  {note}")
+    frames = " and ".join(f"{count:,} {split}" for split, count in info.splits.items())
+    _say(f"{folder.path}: {frames} frames, as {', '.join(info.configs)}" + f"; {len(skipped)} skipped" * bool(skipped))
+    return folder.path
+
+
+def _continue_from(previous: DatasetInfo | None, options: PrepareOptions) -> tuple[PrepareOptions, dict[str, Recipe]]:
+    """A folder keeps its configs. A call that adds one also keeps the folder's value of each option left out."""
+    typed = [config_name(name) for names in options.configs for name in names.split(",") if name]
+    if options.gamma is not None and not any("gamma" in name for name in typed):
+        raise RawDetError("--gamma applies to the gamma configs; name one, as in --configs gamma-4bit")
+    if previous is None:
+        return replace(options, configs=tuple(typed) or DEFAULT_CONFIGS), {}
+    if previous.name != options.dataset:
+        raise RawDetError(f"{options.folder} holds a {previous.name} dataset; choose another --out")
+    if set(typed) - set(previous.configs):
+        before = replace(options, **convert_values(PrepareOptions, previous.options))
+        left_out = [name for name in CONTENT_OPTIONS if getattr(options, name) in (None, ())]
+        options = replace(options, **{name: getattr(before, name) for name in left_out})
+    names = typed or DEFAULT_CONFIGS
+    redefined = [name for name in names if options.gamma is not None or "gamma" not in name]
+    recipes = {name: recipe for name, recipe in previous.quantizers.items() if name not in redefined}
+    return replace(options, configs=(*previous.configs, *names)), recipes
+
+
+def _check_nothing_is_lost(folder: OutputFolder, source: Source) -> None:
+    """Someone who deletes one subset's download to make room for the next must not lose the prepared one."""
+    if folder.previous is None or source.options.subsets or source.options.limit:
+        return
+    sensors = {entry.labels.sensor for entries in source.splits.values() for entry in entries}
+    if gone := [sensor for sensor in folder.previous.sensors if sensor not in sensors]:
+        raise RawDetError(
+            f"{folder.path} holds frames of {', '.join(gone)}, which {source.listing.root} lacks; "
+            "choose another --out, or delete that folder first"
+        )
+
+
+def _check_disk(folder: Path, source: Source, batches: list[Batch]) -> None:
+    needed = sum(_bytes_of(entry, config, source) for b in batches for config in b.missing for entry in b.entries)
+    free = shutil.disk_usage(folder).free
+    _say(f"{folder}: needs about {needed / 1e9:.2f} GB, and {free / 1e9:.1f} GB are free")
+    if needed / 2 > free:  # dark or smooth frames can take half the estimate
+        raise RawDetError(f"{folder}: the dataset does not fit on this disk; make room, or choose another --out")
+
+
+def _bytes_of(entry: Entry, config: str, source: Source) -> float:
+    if config == "srgb" and entry.picture:
+        return entry.picture.stat().st_size
+    size = source.plane_size((4000, 6000) if entry.labels.size == UNKNOWN_SIZE else entry.labels.size)
+    pixels = math.prod(size) * min(1, (source.short_side or math.inf) / max(1, min(size))) ** 2
+    if config not in UNQUANTIZED:
+        return pixels * 3 * int(config[-4]) / 8 * 0.6
+    bytes_per_count = 2.2 if entry.labels.sensor == "RAOD" else 1.1
+    return pixels * (0.8 if config == "srgb" else bytes_per_count * (3 if source.is_demosaiced else 4))
+
+
+def _check_failures(batches: list[Batch], options: PrepareOptions, skipped_before: tuple[str, ...]) -> tuple[str, ...]:
+    receipts = [receipt for batch in batches for _, receipt in batch.written.values()]
+    failures = tuple(dict.fromkeys(" ".join(failure.split()) for receipt in receipts for failure in receipt.failures))
+    if not failures:
+        return ()
+    remedy = "; --skip-unreadable finishes without what cannot be read"
+    empty = [name for name in batches[0].written if not any(batch.written[name][1].lengths for batch in batches)]
+    if empty:
+        remedy = ""
+        for path in {batch.written[name][0] for batch in batches for name in empty}:
+            path.unlink()  # they hold no row, so there is nothing to resume
+    elif options.skip_unreadable or set(failures) <= set(skipped_before):
+        _say("\n".join(f"skipped {failure}" for failure in failures))
+        return failures
+    if len(failures) == 1:
+        raise RawDetError(failures[0] + remedy)
+    _say("\n".join(failures))
+    raise RawDetError(
+        f"{len(failures):,} frames, listed above, could not be read, first {failures[0].split(': ')[0]}; "
+        f"repair them and run this again{remedy}"
+    )
+
+
+def _publish(
+    folder: OutputFolder, builder: RawDatasetBuilder, batches: list[Batch], skipped: tuple[str, ...]
+) -> DatasetInfo:
+    source, configs = builder.source, builder.configs
+    main = min(configs, key=lambda name: (name != "raw", name == "srgb"))  # whose rows and notes are reported
+    rows = Notes()
+    notes = Notes(source.notes)
+    for batch in batches:
+        rows[batch.split] += len(batch.written[main][1].lengths)
+        notes.update(batch.written[main][1].notes)
+        if "srgb" in configs and main != "srgb":
+            notes.update({SRGB_NOTE + note: count for note, count in batch.written["srgb"][1].notes.items()})
+    batches = [batch for batch in batches if rows[batch.split]]
+    indexes = {
+        index_path(config, split): build_index(batch.written[config] for batch in batches if batch.split == split)
+        for config in configs
+        for split in +rows
+        if config in UNQUANTIZED
+    }
+    shards = {batch.name(config): batch.written[config] for batch in batches for config in configs}
+    hashes = {config: _hash_of(config, batches, source.class_names) for config in configs}
+    info = DatasetInfo(
+        format_version=FORMAT_VERSION,
+        name=source.options.dataset,
+        protocol=source.protocol.name,
+        class_names=source.class_names,
+        sensors=tuple(sorted({entry.labels.sensor or "" for batch in batches for entry in batch.entries} - {""})),
+        area_ranges=source.area_ranges,
+        is_demosaiced=source.is_demosaiced,
+        tiling=source.tiling,
+        is_sliced=source.is_sliced,
+        configs=configs,
+        splits=dict(+rows),
+        quantizers=builder.recipes,
+        options={name: getattr(source.options, name) for name in CONTENT_OPTIONS},
+        notes=dict(sorted((+notes).items())),
+        skipped=skipped,
+        build_hash=hashes[main],
+        config_hashes=hashes,
+        labelling_models=source.labelling_models,
+        simulation=source.simulation,
+        is_generated=source.is_generated,
+    )
+    folder.publish(info, {name: path for name, (path, _) in shards.items()}, indexes)
+    return info
+
+
+def _hash_of(config: str, batches: list[Batch], class_names: tuple[str, ...]) -> str:
+    checksums = {batch.name(config): batch.written[config][1].checksum for batch in batches}
+    return hashlib.sha256(msgspec.json.encode([class_names, checksums])).hexdigest()[:16]
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)

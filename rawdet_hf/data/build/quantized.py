@@ -1,0 +1,102 @@
+"""The quantized configs: what their names mean, and the quantizer that writes them."""
+
+import dataclasses
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rawdet_hf.data.labels.coco import read_json
+from rawdet_hf.frontends.settings import LogRange, QuantizerSettings
+from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.utils.allocator import release_freed_memory
+from rawdet_hf.utils.errors import RawDetError, unknown_name
+
+CURVES = ("linear", "log", "gamma", "log-gamma", "auto")
+MAX_BITS = 8  # the `Image` feature cuts deeper codes
+UNQUANTIZED = ("raw", "srgb")
+Recipe = dict[str, Any]  # `settings` holds the fields of QuantizerSettings, and `log_gamma` any learned values
+
+
+def config_name(typed: str) -> str:
+    name = typed.strip().lower().replace("_", "-")
+    match = re.fullmatch(rf"({'|'.join(CURVES)})-([1-9][0-9]?)-?bits?", name)
+    if match and int(match[2]) > MAX_BITS:
+        raise RawDetError(f"{typed}: a picture holds {MAX_BITS} bits at most; prepare raw, and quantize with --bits")
+    if not match and name not in UNQUANTIZED:
+        raise unknown_name("config", typed, [*UNQUANTIZED, *(f"{curve}-4bit" for curve in CURVES)])
+    return f"{match[1]}-{match[2]}bit" if match else name
+
+
+def curve_of(config: str) -> str:
+    return config.rpartition("-")[0]
+
+
+def quantizer_recipe(config: str, gamma: str | float | None, log_range: LogRange, protocol: str) -> Recipe:
+    fields: dict[str, Any] = {"curve": curve_of(config), "bits": int(config[-4]), "learn_gamma": False}
+    if "log" in config:
+        fields["log_range"] = log_range
+    log_gamma = None
+    if "gamma" in config:
+        if gamma is None:
+            raise RawDetError(f"{config} needs a γ; give --gamma a number, or the folder of a run that learned one")
+        try:
+            fields["gamma"] = float(gamma)
+        except ValueError:
+            learned, log_gamma = _read_run(Path(str(gamma)).expanduser(), fields["curve"], protocol)
+            fields |= {name: getattr(learned, name) for name in ("gamma_mode", "sensors", "log_range")}
+    settings = QuantizerSettings(**fields)
+    return {"settings": dataclasses.asdict(settings) | {"sensors": list(settings.sensors)}, "log_gamma": log_gamma}
+
+
+def _read_run(run: Path, curve: str, protocol: str) -> tuple[QuantizerSettings, list[float]]:
+    from safetensors import SafetensorError, safe_open
+
+    if not (run / "config.json").is_file() or not (run / "model.safetensors").is_file():
+        raise RawDetError(f"--gamma {run}: neither a number nor a run; give the folder that `rawdet train` wrote")
+    config = read_json(run / "config.json")
+    try:
+        settings = QuantizerSettings(**config["quantizer"])
+        if settings.curve != curve:
+            raise RawDetError(f"{run} was trained with the {settings.curve} curve; use a run with --curve {curve}")
+        with safe_open(run / "model.safetensors", "pt") as weights:
+            log_gamma = weights.get_tensor("quantizer.log_gamma").float().tolist()
+    except (KeyError, TypeError, SafetensorError):
+        raise RawDetError(f"{run}: holds no learned γ; give the folder that `rawdet train` wrote") from None
+    if len(log_gamma) != len(settings.gamma_groups) or not all(map(math.isfinite, log_gamma)):
+        raise RawDetError(f"{run}: its γ does not fit its config.json; train it again")
+    if config.get("protocol", protocol) != protocol:
+        raise RawDetError(f"{run} learned its γ under another protocol; add --protocol {config['protocol']}")
+    return settings, log_gamma
+
+
+class FrameQuantizer:
+    """The models' own quantizer, for one frame at a time. Only this class waits for torch."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        import torch
+
+        from rawdet_hf.frontends.quantizer import Quantizer
+
+        self.quantizer = Quantizer(QuantizerSettings(**recipe["settings"]))
+        if recipe["log_gamma"] is not None:
+            self.quantizer.load_state_dict({"log_gamma": torch.tensor(recipe["log_gamma"])})
+
+    def __call__(self, frame: RawFrame) -> np.ndarray:
+        """uint8 h×w×3."""
+        import torch
+
+        from rawdet_hf.frontends.batch import RawBatch, group_id
+
+        batch = RawBatch(
+            counts=torch.from_numpy(np.require(frame.planes, requirements=["C", "W"]))[None],
+            black_level=torch.tensor(np.array([frame.black_level], np.float64)),
+            white_level=torch.tensor([frame.white_level], dtype=torch.float64),
+            image_sizes=torch.tensor([frame.planes.shape[1:]]),
+            groups=torch.tensor([[group_id(frame.sensor), group_id(frame.time_of_day)]]),
+        )
+        codes = np.stack(list(self.quantizer.codes(batch)[0].to(torch.uint8).numpy()), 2)
+        release_freed_memory()  # else each frame adds 100 MB until its shard is written
+        return codes

@@ -1,0 +1,169 @@
+"""Writes the shards that are missing or out of date, decoding each frame once, on all cores."""
+
+import os
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tqdm.auto import tqdm
+
+from rawdet_hf.data.build.builder import RawDatasetBuilder
+from rawdet_hf.data.build.quantized import UNQUANTIZED
+from rawdet_hf.data.folder import OutputFolder
+from rawdet_hf.data.labels.types import Notes
+from rawdet_hf.data.sample import Sample
+from rawdet_hf.data.sources.base import Entry
+from rawdet_hf.data.storage.info import shard_path
+from rawdet_hf.data.storage.rows import decode_row, read_labels
+from rawdet_hf.data.storage.shards import FRAMES_PER_SHARD, Encoded, Receipt, encode_row, read_receipt, write_shard
+from rawdet_hf.utils.errors import RawDetError
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Batch:
+    """The frames that share a shard in every config."""
+
+    split: str
+    number: int
+    entries: list[Entry]
+    missing: dict[str, str] = field(default_factory=dict)  # config → the fingerprint of the shard to write
+    written: dict[str, tuple[Path, Receipt]] = field(default_factory=dict)
+
+    def name(self, config: str) -> str:
+        return shard_path(config, self.split, self.number)
+
+
+def plan_batches(builder: RawDatasetBuilder, folder: OutputFolder) -> list[Batch]:
+    """Takes over every shard, finished or waiting, that was made from the same files and options."""
+    batches = [
+        Batch(split, number, entries[start : start + FRAMES_PER_SHARD])
+        for split, entries in builder.source.splits.items()
+        for number, start in enumerate(range(0, len(entries), FRAMES_PER_SHARD))
+    ]
+    accepts_failures = builder.source.options.skip_unreadable
+    for batch in batches:
+        for config in builder.configs:
+            inputs = builder.fingerprint(config, batch.entries)
+            for path in (folder.waiting / batch.name(config), folder.path / batch.name(config)):
+                receipt = read_receipt(path)
+                if receipt and receipt.inputs == inputs and (accepts_failures or not receipt.failures):
+                    batch.written[config] = (path, receipt)
+                    break
+            else:
+                batch.missing[config] = inputs
+    return batches
+
+
+def write_batches(builder: RawDatasetBuilder, folder: OutputFolder, batches: list[Batch]) -> None:
+    schemas = {config: builder.features(config).arrow_schema for config in builder.configs}
+    total = sum(len(batch.entries) for batch in batches)
+    batches = [batch for batch in batches if batch.missing]
+    jobs = (
+        partial(_encode_frame, builder, entry, {name: schemas[name] for name in batch.missing}, _stored(batch, row))
+        for batch in batches
+        for row, entry in enumerate(batch.entries)
+    )
+    done = total - sum(len(batch.entries) for batch in batches)
+    progress = tqdm(desc="preparing", total=total, initial=done, unit="frame", mininterval=_progress_interval())
+    with progress, _one_thread_each(), closing(_in_order(jobs, builder.source.options.workers or _cores())) as results:
+        for batch in batches:
+            with ExitStack() as stack:
+                shards = {}
+                for config, inputs in batch.missing.items():
+                    path, is_indexed = folder.waiting / batch.name(config), config in UNQUANTIZED
+                    shards[config] = stack.enter_context(
+                        write_shard(path, schemas[config], inputs, is_indexed=is_indexed)
+                    )
+                for outcomes in islice(results, len(batch.entries)):
+                    for config, outcome in outcomes.items():
+                        shards[config].add(outcome)
+                    progress.update()
+            batch.written |= {name: (folder.waiting / batch.name(name), shards[name].receipt) for name in shards}
+
+
+def _stored(batch: Batch, row: int) -> Callable[[], Sample] | None:
+    """A config that is added later is made from the stored counts, which are many times quicker to decode."""
+    if "raw" not in batch.written or batch.written["raw"][1].failures:
+        return None
+
+    def read(path: Path = batch.written["raw"][0]) -> Sample:
+        with pq.ParquetFile(path) as file:
+            table = file.read_row_group(row, use_threads=False)
+        return Sample(decode_row(table.to_pylist()[0]), read_labels(table)[0])
+
+    return read
+
+
+def _encode_frame(
+    builder: RawDatasetBuilder, entry: Entry, schemas: dict[str, pa.Schema], stored: Callable[[], Sample] | None
+) -> dict[str, Encoded | str]:
+    frame_notes = Notes()
+    get_sample = cache(stored or partial(builder.read_sample, entry, frame_notes))
+    outcomes: dict[str, Encoded | str] = {}
+    for config, schema in schemas.items():
+        notes = Notes()
+        try:
+            row = builder.make_row(config, entry, get_sample, notes)
+            outcomes[config] = encode_row(row, schema, notes if config == "srgb" else frame_notes)
+        except (RawDetError, OSError) as error:
+            is_named = str(error).startswith(tuple(str(path) for path in (entry.raw, entry.picture) if path))
+            failure = str(error) if is_named else f"{entry.raw or entry.labels.file_name}: {error}"
+            outcomes[config] = _relative_to(builder.source.listing.root, failure)
+    return outcomes
+
+
+def _relative_to(root: Path, message: str) -> str:
+    """Failures are stored in the dataset, which may be uploaded, so they do not say where its source lay."""
+    start = rf"(?<![^\s'\"]){re.escape(str(root))}"
+    message = re.sub(rf"{start}[\\/]", "", message)
+    return re.sub(rf"{start}(?= )", "the source folder", message) if len(root.parts) > 1 else message
+
+
+def _in_order(jobs: Iterable[Callable[[], Result]], workers: int) -> Generator[Result, None, None]:
+    """Threads suffice, as LibRaw, NumPy, zstd and torch release the GIL. Few results wait, so memory stays flat."""
+    pool = ThreadPoolExecutor(workers)
+    running: deque[Future[Result]] = deque()
+    try:
+        for job in jobs:
+            running.append(pool.submit(job))
+            if len(running) > 2 * workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _one_thread_each() -> Iterator[None]:
+    """Otherwise torch starts a thread for every core inside each worker."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _progress_interval() -> float:
+    return 0.2 if sys.stderr.isatty() else 30  # a log file needs no animation

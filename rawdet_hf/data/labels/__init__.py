@@ -1,0 +1,1 @@
+"""Boxes and classes: label files, and fitting them to frames."""

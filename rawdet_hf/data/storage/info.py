@@ -1,0 +1,88 @@
+"""What a prepared dataset says about itself, in its `rawdet.json`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+
+from rawdet_hf.utils.errors import RawDetError
+
+FORMAT_VERSION = 1
+INFO_FILE = "rawdet.json"
+SIMULATED = "simulated"
+SCENES_NOTE = "generated-scenes.txt"  # marks a folder that has RAWDet-7's layout and none of its frames
+SRGB_NOTE = "srgb: "  # begins the notes that concern that config alone
+COCO_AREA_RANGES = (32.0**2, 96.0**2)
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    format_version: int
+    name: str  # rawdet7, aodraw, coco, voc or simulated
+    protocol: str
+    class_names: tuple[str, ...]
+    sensors: tuple[str, ...]
+    area_ranges: tuple[float, float]  # where small boxes end and where large ones begin, in pixels of `Labels.size`
+    is_demosaiced: bool  # every frame was demosaiced before it was stored
+    tiling: tuple[int, int] | None  # side and overlap of the tiles that whole frames are cut into as they are read
+    is_sliced: bool  # a sample is a tile, whether cut on reading or stored as one
+    configs: tuple[str, ...]
+    splits: dict[str, int]  # stored frames
+    quantizers: dict[str, dict[str, Any]]  # what wrote each quantized config
+    options: dict[str, Any]  # those of `prepare` that chose the frames and labels
+    notes: dict[str, int]  # what was dropped or changed, and how often
+    skipped: tuple[str, ...]  # frames that could not be read
+    build_hash: str  # follows the frames and labels, and stays when a config is added
+    config_hashes: dict[str, str] = field(default_factory=dict)  # each follows the rows of its config
+    labelling_models: tuple[str, ...] = ()  # those known to have drawn boxes, which are then model-labelled
+    simulation: dict[str, Any] | None = None  # the sensors and exposures of `rawdet simulate`
+    is_generated: bool = False  # the frames are those of `write_scenes`
+
+    @property
+    def origin(self) -> str:
+        """Whose frames these are, and so whose terms apply."""
+        return "scenes" if self.is_generated else self.name
+
+    @property
+    def command(self) -> str:
+        """What wrote the dataset."""
+        return "rawdet simulate" if self.name == SIMULATED else f"rawdet prepare {self.name}"
+
+
+class _Version(msgspec.Struct):
+    format_version: int
+
+
+def parse_info(content: bytes, origin: str) -> DatasetInfo:
+    try:
+        version = msgspec.json.decode(content, type=_Version).format_version
+        if version > FORMAT_VERSION:
+            raise RawDetError(
+                f"{origin} has format {version}, and this release reads up to {FORMAT_VERSION}; upgrade rawdet-hf"
+            )
+        return msgspec.json.decode(content, type=DatasetInfo)
+    except msgspec.DecodeError as error:
+        raise RawDetError(f"{origin}: {INFO_FILE} is damaged ({error}); prepare into a new folder") from None
+
+
+def with_configs(info: DatasetInfo, sources: Mapping[str, DatasetInfo]) -> DatasetInfo:
+    """`info` for a copy that holds just these configs, each as the dataset that it came from describes it."""
+    notes = {note: count for note, count in info.notes.items() if not note.startswith(SRGB_NOTE)}
+    if "srgb" in sources:
+        notes |= {note: count for note, count in sources["srgb"].notes.items() if note.startswith(SRGB_NOTE)}
+    return replace(
+        info,
+        configs=tuple(sources),
+        quantizers={name: source.quantizers[name] for name, source in sources.items() if name in source.quantizers},
+        config_hashes={name: source.config_hashes[name] for name, source in sources.items()},
+        notes=dict(sorted(notes.items())),
+    )
+
+
+def shard_path(config: str, split: str, number: int) -> str:
+    return f"{config}/{split}-{number:05d}.parquet"
+
+
+def index_path(config: str, split: str) -> str:
+    return f"index/{config}-{split}.parquet"

@@ -1,0 +1,97 @@
+"""Frames and labels as the rows of a prepared dataset, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rawdet_hf.data.labels.types import xywh_to_corners
+from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.storage.codec import Layout, ReadBytes, Window, decode_planes, encode_planes
+from rawdet_hf.frontends.settings import TIMES_OF_DAY
+from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.utils.errors import RawDetError
+
+Row = dict[str, Any]
+
+
+def decode_row(row: Mapping[str, Any]) -> RawFrame:
+    """The frame in a row of the `raw` config, as `load_dataset` gives it in any format."""
+    if "planes" not in row:
+        raise RawDetError('this row holds no sensor counts; load the raw config, as in load_dataset(DATASET, "raw")')
+    if not isinstance(row["planes"], bytes):
+        raise RawDetError("this is a batch of rows; pass one row at a time, such as rows[0]")
+    content = memoryview(row["planes"])
+    return read_frame(row, lambda start, stop: content[start:stop])
+
+
+def read_frame(row: Mapping[str, Any], read: ReadBytes, window: Window | None = None) -> RawFrame:
+    """`read` gives a stretch of the row's `planes`. `window` is in pixels of the planes."""
+    shape, block_sizes = ([int(value) for value in row[name]] for name in ("shape", "block_sizes"))
+    return RawFrame(
+        planes=decode_planes(read, Layout(shape, str(row["dtype"]), block_sizes), window),
+        black_level=np.array([float(level) for level in row["black_level"]]),
+        white_level=float(row["white_level"]),
+        size=(int(row["height"]), int(row["width"])),
+        is_mosaic=bool(row["is_mosaic"]),
+        cfa=str(row["cfa"]),
+        protocol=str(row["protocol"]),
+        sensor=str(row["sensor"]) if isinstance(row["sensor"], str) else None,
+        time_of_day=time_of_day([str(tag) for tag in row["tags"]]),
+    )
+
+
+def time_of_day(tags: list[str] | tuple[str, ...]) -> str | None:
+    return next((tag for tag in tags if tag in TIMES_OF_DAY), None)
+
+
+def frame_columns(frame: RawFrame) -> Row:
+    repeats_green = not frame.is_mosaic and np.array_equal(frame.planes[1], frame.planes[2])
+    content, layout = encode_planes(frame.planes[[0, 1, 3]] if repeats_green else frame.planes)
+    return {
+        "planes": content,
+        **layout._asdict(),
+        "black_level": [float(level) for level in frame.black_level],
+        "white_level": float(frame.white_level),
+        "is_mosaic": frame.is_mosaic,
+        "cfa": frame.cfa,
+        "protocol": frame.protocol,
+    }
+
+
+def label_columns(labels: Labels) -> Row:
+    corners = labels.boxes.astype(np.float64)
+    return {
+        "image_id": labels.image_id,
+        "file_name": labels.file_name,
+        "height": labels.size[0],
+        "width": labels.size[1],
+        "sensor": labels.sensor,
+        "tags": list(labels.tags),
+        "objects": {
+            "bbox": np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).tolist(),
+            "category": labels.classes.tolist(),
+            "area": labels.areas.tolist(),
+            "iscrowd": labels.is_crowd.astype(int).tolist(),
+        },
+    }
+
+
+def read_labels(table: pa.Table) -> list[Labels]:
+    """The inverse of `label_columns`, for many rows at once."""
+    objects = table["objects"].combine_chunks()
+    boxes = xywh_to_corners(objects.field("bbox").flatten().flatten().to_numpy().reshape(-1, 4))
+    classes, areas, is_crowd = (
+        objects.field(name).flatten().to_numpy().astype(dtype)
+        for name, dtype in (("category", np.int64), ("area", np.float64), ("iscrowd", bool))
+    )
+    ends = objects.field("category").value_lengths().to_numpy().cumsum().tolist()
+    rows = table.select(["image_id", "file_name", "height", "width", "sensor", "tags"]).to_pylist()
+    return [
+        Labels(
+            row["image_id"], row["file_name"], (row["height"], row["width"]), row["sensor"], tuple(row["tags"]),
+            boxes[start:end], classes[start:end], areas[start:end], is_crowd[start:end],
+        )
+        for row, start, end in zip(rows, [0, *ends], ends, strict=False)
+    ]  # fmt: skip

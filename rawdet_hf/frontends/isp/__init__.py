@@ -1,0 +1,1 @@
+"""Trainable ISPs, between the quantizer and the detector."""

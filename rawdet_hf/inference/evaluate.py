@@ -1,0 +1,90 @@
+"""Scoring a model on a dataset."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from accelerate import Accelerator
+from accelerate.utils import gather_object
+from tqdm.auto import tqdm
+
+from rawdet_hf.data.dataset import FrameDataset
+from rawdet_hf.data.sampler import same_size_batches
+from rawdet_hf.evaluation.predictions import Prediction
+from rawdet_hf.evaluation.scoring import score
+from rawdet_hf.inference.predictor import Predictor
+from rawdet_hf.models.frozen.class_names import plain_name
+from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.sensor.protocols import get_protocol
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.threads import default_workers, prefetched
+
+
+def check_protocol(model_protocol: str, dataset: FrameDataset) -> None:
+    if model_protocol != dataset.info.protocol:
+        raise RawDetError(
+            f"the model needs protocol {model_protocol!r} and the data was prepared as {dataset.info.protocol!r}; "
+            f"run `rawdet prepare {dataset.info.name} SOURCE --protocol {model_protocol} --out NEW_FOLDER`"
+        )
+
+
+def predict_dataset(
+    predictor: Predictor,
+    dataset: FrameDataset,
+    batch_size: int | None = None,
+    accelerator: Accelerator | None = None,
+    progress: bool = True,
+) -> list[Prediction]:
+    """One prediction for each frame, in the dataset's classes. Each process does a share, and all get the whole."""
+    check_protocol(predictor.model.config.protocol, dataset)
+    dataset_classes = _dataset_classes(predictor.class_names, dataset.info.class_names)
+    rank, processes = (accelerator.process_index, accelerator.num_processes) if accelerator else (0, 1)
+    sizes = [labels.size for labels in dataset.labels]
+    batches = same_size_batches(sizes, batch_size or predictor.default_batch_size)[rank::processes]
+
+    def load(indices: list[int]) -> list[RawFrame]:
+        return [predictor.fit(dataset[index].frame) for index in indices]
+
+    found = {}
+    with tqdm(
+        total=sum(map(len, batches)), desc="Detecting", unit="frame", disable=rank > 0 or not progress or None
+    ) as bar:
+        for indices, frames in zip(batches, prefetched(load, batches, default_workers(processes)), strict=True):
+            for index, (boxes, scores, classes) in zip(indices, predictor(frames), strict=True):
+                kept = dataset_classes[classes] >= 0
+                found[index] = Prediction(boxes[kept], scores[kept], dataset_classes[classes][kept])
+            bar.update(len(indices))
+    if processes > 1:
+        found = dict(gather_object(list(found.items())))
+    return [found[index] for index in range(len(dataset))]
+
+
+def score_dataset(predictor: Predictor, dataset: FrameDataset, predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """The scores, and the settings that produced them."""
+    info, quantizer = dataset.info, predictor.model.quantizer
+    protocol = get_protocol(info.protocol, info.name)
+    scores = score(dataset.labels, predictions, info.class_names, area_ranges=info.area_ranges, protocol=protocol)
+    settings = {
+        **{name: asdict(quantizer.settings)[name] for name in ("curve", "bits", "log_range")},
+        "gamma": quantizer.gammas(),
+        "protocol": info.protocol,
+        "dataset": info.name,
+        "short_side": predictor.processor.short_side,
+        "precision": predictor.precision,
+        **predictor.settings,
+    }
+    return {**scores, "settings": settings}
+
+
+def _dataset_classes(model_names: Sequence[str], dataset_names: Sequence[str]) -> np.ndarray:
+    """For each of the model's classes, the dataset's class of that name, or −1."""
+    indices = {plain_name(name): index for index, name in enumerate(dataset_names)}
+    exact = {name: index for index, name in enumerate(dataset_names)}
+    classes = np.array([exact.get(name, indices.get(plain_name(name), -1)) for name in model_names])
+    if (classes < 0).all():
+        raise RawDetError(
+            f"the model's classes ({', '.join(model_names[:8])}) include none of the data's "
+            f"({', '.join(dataset_names[:8])}); fine-tune it with `rawdet train --model`"
+        )
+    return classes

@@ -1,0 +1,1 @@
+"""Layers that models share, and faster stand-ins for those of libraries."""

@@ -1,0 +1,1 @@
+"""Saving and pushing a model, with its card."""

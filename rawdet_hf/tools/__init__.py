@@ -1,0 +1,1 @@
+"""One folder for each command that builds on the rooms before it."""

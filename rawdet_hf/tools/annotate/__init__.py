@@ -1,0 +1,1 @@
+"""Labelling new RAW files with a detector."""

@@ -1,0 +1,1 @@
+"""A detector as an ONNX graph, and its curve as a table."""

@@ -1,0 +1,1 @@
+"""Checkpoints of the papers' MMDetection code."""

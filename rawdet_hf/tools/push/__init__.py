@@ -1,0 +1,1 @@
+"""Uploading a model or a dataset."""

@@ -1,0 +1,124 @@
+"""Surveys a prepared dataset or bare label files, and writes the report."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from rawdet_hf.data.dataset import FrameDataset, open_dataset
+from rawdet_hf.data.labels.coco import merge_names, name_key, read_coco
+from rawdet_hf.data.labels.types import EVERY_CLASS, renumber
+from rawdet_hf.data.labels.voc import read_voc
+from rawdet_hf.data.storage.info import INFO_FILE
+from rawdet_hf.data.storage.store import open_store
+from rawdet_hf.reports.drawing import contact_sheet, draw_boxes
+from rawdet_hf.tools.stats.statistics import Entry, brightness, describe
+from rawdet_hf.tools.stats.tables import statistics_tables
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import staged, write_json
+
+SHEET_FRAMES = 16
+
+
+@dataclass(frozen=True)
+class Survey:
+    statistics: dict[str, Any]
+    datasets: tuple[FrameDataset, ...] = ()  # one to a split; bare labels have none
+
+
+def label_files(source: Path) -> list[Path]:
+    """The COCO or VOC files that `source` is or directly holds. A prepared dataset has none."""
+    if source.is_file() or (source.suffix.lower() in (".json", ".xml") and not source.is_dir()):
+        return [source]
+    if not source.is_dir() or (source / INFO_FILE).is_file():
+        return []
+    files = sorted(path for path in source.iterdir() if path.is_file() and not path.name.startswith("."))
+    voc, coco = ([path for path in files if path.suffix.lower() == suffix] for suffix in (".xml", ".json"))
+    return voc or coco
+
+
+def survey(source: Path, samples: int = 200) -> Survey:
+    """Brightness is measured on `samples` frames of each split, the same ones in every run."""
+    if samples < 0:
+        raise RawDetError(f"--samples cannot be {samples}; choose 0 or more")
+    paths = label_files(source)
+    return _survey_labels(source, paths) if paths else _survey_dataset(source, samples)
+
+
+def write_report(result: Survey, folder: Path) -> None:
+    from rawdet_hf.tools.stats.plots import plot_statistics  # Matplotlib takes longer than the survey
+
+    sheet = _sheet(result.datasets) if result.datasets else None
+    with staged(folder / "statistics.png") as partial:
+        plot_statistics(result.statistics, partial)
+    if sheet:
+        with staged(folder / "frames.jpg") as partial:
+            sheet.save(partial, quality=90)
+    with staged(folder / "statistics.txt") as partial:
+        partial.write_text(statistics_tables(result.statistics) + "\n", encoding="utf-8")
+    write_json(folder / "statistics.json", result.statistics)
+
+
+def _survey_labels(source: Path, paths: list[Path]) -> Survey:
+    """Each COCO file is a split, and their classes are matched by name."""
+    if paths[0].suffix.lower() == ".xml":
+        files = {source.stem: read_voc(paths)}
+    else:
+        files = {path.stem: read_coco(path) for path in paths}
+    class_names = merge_names(name for file in files.values() for name in file.class_names)
+    numbers = {name_key(name): number for number, name in enumerate(class_names)}
+    entries: list[Entry] = []
+    for split, file in files.items():
+        new_numbers: list[int | None] = [numbers[name_key(name)] for name in file.class_names]
+        entries += [Entry(renumber(labels, new_numbers), split) for labels in file.labels]
+    if not entries:
+        raise RawDetError(f"{source}: it lists no images; give a label file that does")
+    notes = sum((file.notes for file in files.values()), Counter[str]())
+    return Survey(describe(entries, class_names) | {"notes": dict(notes)})
+
+
+def _survey_dataset(source: Path, samples: int) -> Survey:
+    info = open_store(source).read_info()
+    configs = [config for config in ("raw", "srgb") if config in info.configs] or ["raw"]
+    entries, datasets = [], []
+    for split in info.splits:
+        views = [open_dataset(source, split, config=config) for config in configs]
+        measured: dict[int, dict[str, float]] = {labels.image_id: {} for labels in views[0].labels}
+        for view in views:
+            for position in tqdm(_drawn(len(view), samples), f"{split} {view.config}", leave=False, disable=None):
+                sample = view[position]
+                measured.get(sample.labels.image_id, {})[view.config] = brightness(sample.frame)
+        entries += [Entry(labels, split, measured[labels.image_id]) for labels in views[0].labels]
+        datasets.append(views[0])
+    statistics = describe(entries, info.class_names, info.area_ranges)
+    return Survey(statistics | {"notes": info.notes, "protocol": info.protocol}, tuple(datasets))
+
+
+def _sheet(datasets: tuple[FrameDataset, ...]) -> Image.Image:
+    """Takes turns between sensors and conditions, so that the rare ones show."""
+    places = [(dataset, position) for dataset in datasets for position in range(len(dataset))]
+    seen: Counter[tuple[Any, ...]] = Counter()
+    turns: list[tuple[int, int, int]] = []
+    for number in _drawn(len(places), len(places)):
+        dataset, position = places[number]
+        kind = (dataset.labels[position].sensor, dataset.labels[position].tags)
+        seen[kind] += 1
+        turns.append((seen[kind], len(turns), number))
+    pictures = []
+    for _, _, number in sorted(turns)[:SHEET_FRAMES]:
+        dataset, position = places[number]
+        sample = dataset[position]
+        names = [
+            "ignore" if label == EVERY_CLASS else dataset.info.class_names[label] + (" (crowd)" if is_crowd else "")
+            for label, is_crowd in zip(sample.labels.classes, sample.labels.is_crowd, strict=True)
+        ]
+        pictures.append(draw_boxes(sample.frame, sample.labels.boxes, names, max_side=640))
+    return contact_sheet(pictures)
+
+
+def _drawn(count: int, samples: int) -> list[int]:
+    return np.random.default_rng(0).permutation(count)[:samples].tolist()

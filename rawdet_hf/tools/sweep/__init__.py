@@ -1,0 +1,1 @@
+"""One detector under every curve and bit depth."""

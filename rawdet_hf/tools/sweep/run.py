@@ -1,0 +1,141 @@
+"""One detector under every curve and bit depth: fit what has a γ, then score all cells in one pass over the frames."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.torch import load_file
+from tqdm.auto import tqdm
+
+from rawdet_hf.data.dataset import FrameDataset
+from rawdet_hf.data.sample import Sample
+from rawdet_hf.evaluation.predictions import Prediction
+from rawdet_hf.frontends.quantizer import Quantizer
+from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.inference.evaluate import check_protocol, predict_dataset, score_dataset
+from rawdet_hf.inference.predictor import Predictor
+from rawdet_hf.models.loading import load_detector, reconfigure
+from rawdet_hf.models.processing import RawDetImageProcessor
+from rawdet_hf.models.runtime import choose_device
+from rawdet_hf.tools.sweep.options import Cell, SweepOptions
+from rawdet_hf.tools.sweep.report import draw_strip, seen_by, write_tables
+from rawdet_hf.training.detection.train import fingerprint, train
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import check_json_target, staged, write_json
+
+CHUNK = 32  # frames held decoded at once, and the most work that a kill can lose
+SAMPLED_WEIGHTS = 64  # of each tensor; training changes them all
+FIXED = ("model", "steps", "batch_size", "gamma", "gamma_mode", "short_side", "precision")  # one of each to a folder
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _DecodedOnce(FrameDataset):
+    processor: RawDetImageProcessor
+    samples: dict[int, Sample] = field(default_factory=dict)
+
+    def __getitem__(self, position: int) -> Sample:
+        if position not in self.samples:
+            sample = super().__getitem__(position)
+            self.samples[position] = Sample(self.processor.fit(sample.frame), sample.labels)
+        return self.samples[position]
+
+
+def sweep(options: SweepOptions) -> dict[str, dict[str, Any]]:
+    """The scores of each cell, by name. Tables, plot and strip go to `options.out`."""
+    check_json_target(options.json)
+    frames = options.open("test")
+    cells = options.cells(has_srgb="srgb" in frames.info.configs)
+    datasets = {cell: options.open("test", srgb=True) if cell.curve == "srgb" else frames for cell in cells}
+    model, processor = load_detector(options.model, frames.info.class_names, frames.info.protocol)
+    check_protocol(model.config.protocol, frames)
+    processor = reconfigure(model, processor, options.short_side)
+    predictor = Predictor(model.to(choose_device(options.device)), processor, options.precision)
+    _claim_folder(options, frames, predictor)
+    quantizers = {cell: _quantizer(cell, options, processor).to(model.device) for cell in cells}
+
+    def use(cell: Cell) -> Predictor:
+        model.quantizer, predictor.processor = quantizers[cell], processor.changed(srgb=cell.curve == "srgb")
+        return predictor
+
+    found: dict[Cell, list[Prediction]] = {cell: [] for cell in cells}
+    for start in tqdm(range(0, len(frames), CHUNK), desc="Sweeping", unit="chunk"):
+        decoded: dict[str, FrameDataset] = {}
+        for cell, dataset in datasets.items():
+            file = options.out / "predictions" / cell.name / f"{start:07d}.npz"
+            if start < len(dataset) and not file.exists():
+                chunk = dataset.subset(range(start, min(start + CHUNK, len(dataset))))
+                chunk = decoded.setdefault(dataset.config, _DecodedOnce(**vars(chunk), processor=processor))
+                _save(file, predict_dataset(use(cell), chunk, progress=False))
+            found[cell] += _load(file) if start < len(dataset) else []
+
+    scores = {cell.name: score_dataset(use(cell), datasets[cell], found[cell]) for cell in cells}
+    write_tables(scores, options.out)
+    for target in filter(None, (options.out / "scores.json", options.json)):
+        write_json(target, scores)
+    _draw(datasets, found, quantizers, processor, options.out / "strip.jpg")
+    return scores
+
+
+def _claim_folder(options: SweepOptions, frames: FrameDataset, predictor: Predictor) -> None:
+    file = options.out / "sweep.json"
+    settings = {name: getattr(options, name) for name in FIXED} | {"test_data": fingerprint(frames)}
+    checksum = 0
+    for weight in predictor.model.parameters():  # a folder or a Hub id can come to hold other weights
+        checksum = zlib.crc32(weight.flatten()[:SAMPLED_WEIGHTS].half().numpy(force=True).tobytes(), checksum)
+    settings["weights"] = f"{checksum:08x}"
+    if file.exists():
+        has_results = any((options.out / name).exists() for name in ("fits", "predictions"))
+        for name, value in json.loads(file.read_bytes()).items():
+            if has_results and settings[name] != value:
+                raise RawDetError(f"{options.out} holds a sweep with {name} = {value}; choose another --out")
+    elif options.out.exists() and any(options.out.glob("[!.]*")):
+        raise RawDetError(f"{options.out} is not empty and holds no sweep; choose another --out")
+    write_json(file, settings)
+
+
+def _quantizer(cell: Cell, options: SweepOptions, processor: RawDetImageProcessor) -> Quantizer:
+    values: dict[str, Any] = {**cell._asdict(), "gamma": options.gamma if "gamma" in cell.curve else None}
+    if options.steps == 0 or not QuantizerSettings(**values).has_gamma:
+        return Quantizer(QuantizerSettings(**values))
+    run = options.out / "fits" / cell.name
+    shared = ("model", "data", "sensors", "steps", "batch_size", "gamma_mode", "device", "precision")
+    values |= {name: getattr(options, name) for name in shared}
+    values |= {name: getattr(processor, name) for name in ("short_side", "resample", "demosaic")}
+    train("frozen", **values, max_aspect=processor.max_long_side / processor.short_side, out=run, score=False)
+    quantizer = Quantizer(QuantizerSettings(**json.loads((run / "config.json").read_bytes())["quantizer"]))
+    weights = load_file(run / "model.safetensors")
+    quantizer.load_state_dict({name: weights[f"quantizer.{name}"] for name in quantizer.state_dict()})
+    return quantizer
+
+
+def _save(file: Path, predictions: list[Prediction]) -> None:
+    with staged(file) as partial:
+        columns = map(np.concatenate, zip(*predictions, strict=True))
+        np.savez(partial, [len(found.scores) for found in predictions], *columns)
+
+
+def _load(file: Path) -> list[Prediction]:
+    with np.load(file) as arrays:
+        counts, *columns = arrays.values()
+    return [Prediction(*row) for row in zip(*(np.split(c, counts.cumsum()[:-1]) for c in columns), strict=True)]
+
+
+def _draw(
+    datasets: Mapping[Cell, FrameDataset],
+    found: Mapping[Cell, list[Prediction]],
+    quantizers: Mapping[Cell, Quantizer],
+    processor: RawDetImageProcessor,
+    target: Path,
+) -> None:
+    """Shows the frame whose number of objects is nearest to a handful."""
+    shortest = min(datasets.values(), key=len)
+    image_id = min(shortest.labels, key=lambda labels: abs(len(labels.boxes) - 6)).image_id
+    panels = {}
+    for cell, dataset in datasets.items():
+        index = [labels.image_id for labels in dataset.labels].index(image_id)
+        panels[cell.name] = seen_by(quantizers[cell], processor.fit(dataset[index].frame)), found[cell][index]
+    draw_strip(panels, shortest.info.class_names, target)

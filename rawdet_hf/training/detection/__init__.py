@@ -1,0 +1,1 @@
+"""Training a detector, or the quantizer of a frozen one."""

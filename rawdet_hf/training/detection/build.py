@@ -1,0 +1,142 @@
+"""The model and the processor that a recipe describes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, fields, replace
+from inspect import get_annotations
+from typing import Any, get_args, get_origin, get_type_hints
+
+import msgspec
+import torch
+from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING, AutoModelForObjectDetection, PreTrainedConfig
+
+from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.models.base import RawDetector, RawDetectorConfig
+from rawdet_hf.models.detectors.catalog import DETECTORS
+from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector, FrozenDetectorConfig
+from rawdet_hf.models.loading import naming_damage, read_config
+from rawdet_hf.models.pretrained import check_loaded, class_names_of, label_fields
+from rawdet_hf.models.processing import RawDetImageProcessor
+from rawdet_hf.models.requantizing import set_quantizer
+from rawdet_hf.training.class_rows import keep_shared_classes
+from rawdet_hf.training.options import Recipe
+from rawdet_hf.utils.errors import RawDetError, unknown_name
+
+SET_BY_OTHER_OPTIONS = ("quantizer", "isp", "protocol", "backbone", "base_model", "provenance")
+
+
+def new_processor(recipe: Recipe, protocol: str, num_labels: int) -> RawDetImageProcessor:
+    return RawDetImageProcessor(
+        short_side=recipe.short_side,
+        max_long_side=round(recipe.short_side * recipe.max_aspect),
+        resample=recipe.resample,
+        demosaic=recipe.demosaic,
+        srgb=recipe.curve == "srgb",
+        size_divisor=1 if recipe.detector in ("frozen", "deformable-detr") else 32,
+        protocol=protocol,
+        num_labels=num_labels,
+    )
+
+
+def quantizer_settings(recipe: Recipe, sensors: Sequence[str] = ()) -> QuantizerSettings:
+    shared = {field.name for field in fields(QuantizerSettings)} & {field.name for field in fields(Recipe)}
+    values = {name: getattr(recipe, name) for name in shared}
+    return QuantizerSettings(**values, sensors=tuple(sensors) if recipe.gamma_mode == "sensor" else ())
+
+
+def detector_config(recipe: Recipe, class_names: Sequence[str], protocol: str, sensors: Sequence[str] = ()) -> Any:
+    if recipe.detector not in DETECTORS:
+        raise unknown_name("detector", recipe.detector, [*DETECTORS, "frozen"])
+    config_class = DETECTORS[recipe.detector].config_class
+    return config_class(
+        backbone=recipe.backbone,
+        quantizer=asdict(quantizer_settings(recipe, sensors)),
+        isp=recipe.isp,
+        protocol=protocol,
+        **label_fields(class_names),
+        # Statistics that were never gathered cannot be frozen.
+        **({"freeze_batch_norm": False} if recipe.backbone_weights == "random" else {})
+        | _config_fields(config_class, recipe.config),
+    )
+
+
+def new_model(recipe: Recipe, class_names: Sequence[str], protocol: str, sensors: Sequence[str]) -> RawDetector:
+    settings = quantizer_settings(recipe, sensors)
+    source = recipe.model or (DEFAULT_BASE_MODEL if recipe.detector == "frozen" else None)
+    if source is None:
+        config = detector_config(recipe, class_names, protocol, sensors)
+        model = DETECTORS[recipe.detector](config)
+        if recipe.backbone_weights != "random":
+            model.backbone.load_pretrained(None if recipe.backbone_weights == "imagenet" else recipe.backbone_weights)
+        return model
+    config = read_config(source)
+    is_frozen = isinstance(config, FrozenDetectorConfig) or not isinstance(config, RawDetectorConfig)
+    if is_frozen and recipe.detector != "frozen":
+        raise RawDetError(f"{source} can only be used frozen; run `rawdet train frozen --model {source}`")
+    if not isinstance(config, RawDetectorConfig):
+        extra = _config_fields(FrozenDetectorConfig, recipe.config)
+        with naming_damage(source):
+            return FrozenDetector.wrap(source, class_names, settings, isp=recipe.isp, protocol=protocol, **extra)
+    model = _fine_tuned(source, config, recipe, class_names)
+    if recipe.detector == "frozen":
+        for name, weight in model.named_parameters():
+            weight.requires_grad_(name.startswith("isp."))
+    if settings.curve == model.quantizer.settings.curve:
+        settings = replace(settings, gain=model.quantizer.settings.gain)  # no recipe sets it, and the weights expect it
+    set_quantizer(model, settings, keep_learned=recipe.gamma is None)
+    return model
+
+
+def _fine_tuned(source: str, config: Any, recipe: Recipe, class_names: Sequence[str]) -> RawDetector:
+    """The architecture is the checkpoint's. Only the outputs for classes that it lacks start afresh."""
+    if recipe.detector != "frozen" and type(config) is not DETECTORS.get(recipe.detector, RawDetector).config_class:
+        raise RawDetError(
+            f"{source} is a {config.model_type} model, not a {recipe.detector}; use a recipe for that one"
+        )
+    known = class_names_of(config)
+    if recipe.detector == "frozen" and not isinstance(config, FrozenDetectorConfig) and known != list(class_names):
+        raise RawDetError(f"{source} has other classes than the data, so it cannot stay frozen; fine-tune it instead")
+    if recipe.isp and config.isp not in (None, recipe.isp):
+        raise RawDetError(f"{source} was trained with the ISP {config.isp}, not {recipe.isp}; leave out --isp")
+    for name, value in _config_fields(type(config), recipe.config).items():
+        if (own := getattr(config, name)) != value:
+            shapes = _weight_shapes(config)
+            setattr(config, name, value)
+            if _weight_shapes(config) != shapes:
+                raise RawDetError(f'the weights of {source} do not fit {name}={value}; add --config "{name}={own}"')
+    adds_isp = config.isp is None and recipe.isp is not None
+    config.update({"isp": config.isp or recipe.isp, **label_fields(class_names)})
+    with naming_damage(source):
+        model, report = AutoModelForObjectDetection.from_pretrained(
+            source, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True
+        )
+    check_loaded(source, [] if adds_isp else list(report["missing_keys"]))
+    if known != list(class_names) and not isinstance(config, FrozenDetectorConfig):
+        trained = AutoModelForObjectDetection.from_pretrained(source, dtype=torch.float32).state_dict()
+        keep_shared_classes(model, trained, known, class_names)
+    return model
+
+
+def _weight_shapes(config: Any) -> dict[str, torch.Size]:
+    with torch.device("meta"):
+        model = MODEL_FOR_OBJECT_DETECTION_MAPPING[type(config)](config)
+    return {name: weight.shape for name, weight in model.state_dict().items()}
+
+
+def _config_fields(config_class: type, values: dict[str, Any]) -> dict[str, Any]:
+    """transformers would store a misspelt field without a word."""
+    hints = {}
+    for base in reversed(config_class.__mro__[: config_class.__mro__.index(PreTrainedConfig)]):
+        hints.update(get_type_hints(type("Fields", (), {"__annotations__": get_annotations(base)})))
+    known = [name for name in hints if name not in SET_BY_OTHER_OPTIONS]
+    checked = {}
+    for key, value in values.items():
+        name = key.lower().replace("-", "_")
+        if name not in known:
+            raise unknown_name("config field", key, known)
+        try:
+            # msgspec takes no union of a tuple and a list.
+            lists = [kind for kind in get_args(hints[name]) if get_origin(kind) is list and value is not None]
+            checked[name] = msgspec.convert(value, lists[0] if lists else hints[name], strict=False)
+        except (msgspec.ValidationError, TypeError):
+            raise RawDetError(f"the config field {name} cannot be {value!r}; it takes {hints[name]}") from None
+    return checked

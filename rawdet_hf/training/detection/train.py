@@ -1,0 +1,137 @@
+"""Training a detector, or the quantizer of a frozen one."""
+
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from accelerate import Accelerator
+from accelerate.utils import set_seed
+
+from rawdet_hf.data.dataset import FrameDataset
+from rawdet_hf.evaluation.predictions import Prediction
+from rawdet_hf.inference.evaluate import check_protocol, predict_dataset, score_dataset
+from rawdet_hf.inference.predictor import Predictor
+from rawdet_hf.models.compiling import compile_dense_parts
+from rawdet_hf.models.frozen.detector import FrozenDetector
+from rawdet_hf.models.frozen.stock import recompute_activations
+from rawdet_hf.models.processing import RawDetImageProcessor
+from rawdet_hf.reports.examples import draw_examples
+from rawdet_hf.training.detection.batches import DetectionBatches
+from rawdet_hf.training.detection.build import new_model, new_processor
+from rawdet_hf.training.detection.finite_differences import Probed
+from rawdet_hf.training.detection.pseudo_labels import needs_self_labels, self_labelled
+from rawdet_hf.training.devices import precision_of, start_accelerator
+from rawdet_hf.training.loop import fit
+from rawdet_hf.training.options import Recipe, TrainOptions
+from rawdet_hf.training.outputs import describe_run, end_run, pushes
+from rawdet_hf.training.recipes import load_recipe
+from rawdet_hf.training.run_folder import RunFolder
+from rawdet_hf.training.task import History, Task
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.memory import MORE_MEMORY
+
+
+def train(recipe: str | Path, **options: Any) -> dict[str, Any]:
+    """Runs or resumes a recipe and gives its metrics. The keywords are `rawdet train`'s flags; see `TrainOptions`."""
+    return run_training(load_recipe(recipe, {**options, "recipe": str(recipe)}, TrainOptions))
+
+
+@pushes
+def run_training(options: TrainOptions) -> dict[str, Any]:
+    frames = options.open("train", srgb=options.curve == "srgb")
+    info = frames.info
+    scoring = replace(options, labels=None, class_map={})  # a label file describes one split
+    test = scoring.open("test", srgb=options.curve == "srgb") if options.score and info.splits.get("test") else None
+    unlabelled = needs_self_labels(frames, options)
+    training, held_out = _split(frames, replace(options, keep_empty=True) if unlabelled else options)
+    run = RunFolder(options.out)
+    settings = {field.name: getattr(options, field.name) for field in fields(Recipe)}
+    settings["training_data"] = fingerprint(training)
+    run.check(settings)
+    if run.is_finished:
+        return json.loads(run.metrics_file.read_bytes())
+
+    accelerator = start_accelerator(options, options)
+    set_seed(options.seed)
+    sensors = sorted({labels.sensor for labels in training.labels if labels.sensor})
+    with accelerator.local_main_process_first():  # one download
+        model = new_model(options, info.class_names, info.protocol, sensors)
+    check_protocol(model.config.protocol, frames)
+    if options.compile:
+        compile_dense_parts(model)
+    processor = new_processor(options, info.protocol, len(info.class_names))
+    stays_as_it_is = options.detector == "frozen" and not isinstance(model, FrozenDetector)  # one of ours
+    if stays_as_it_is:
+        processor.size_divisor = RawDetImageProcessor.from_pretrained(options.model).size_divisor
+    predictor = Predictor(model.to(accelerator.device), processor, precision_of(accelerator))
+    predictor.memory_remedy = MORE_MEMORY
+    if unlabelled:
+        training = self_labelled(training, predictor, options, accelerator)
+    batches = DetectionBatches(training, processor, options, accelerator)
+    task = Task(model, batches.steps, batches, batches.largest, training_mode=not stays_as_it_is)
+    task.has_several_divisors = model.has_several_divisors
+    if options.probe and all(n.startswith("quantizer.") for n, w in model.named_parameters() if w.requires_grad):
+        task.model = Probed(model)
+    elif isinstance(model, FrozenDetector) and not model.config.recompute_activations:
+        task.recompute = lambda: recompute_activations(model.stock)
+    if held_out is not None:
+        task.validations = options.validations
+        task.validate = lambda history: _validate(predictor, held_out, history, accelerator, run)
+
+    history = fit(task, options, accelerator, run, settings, options.checkpoint_every)
+    if accelerator.is_main_process:
+        run.write_model(model, processor)
+        run.write_history(history)
+    metrics: dict[str, Any] = {}
+    predictions = None
+    if test is not None:
+        predictions = predict_dataset(predictor, test, accelerator=accelerator)
+        metrics = score_dataset(predictor, test, predictions)
+        metrics["settings"].update(split="test", recipe=Path(options.recipe).name, steps=task.steps)
+        accelerator.log({f"test/{k}": v for k, v in metrics.items() if isinstance(v, float)}, step=task.steps)
+        if accelerator.is_main_process:
+            draw_examples(test, predictions, run.path / "predictions")
+    if accelerator.is_main_process:
+        describe_run(run, model, options, settings, history, metrics, training, test, predictions)
+    end_run(run, metrics, accelerator)
+    return metrics
+
+
+def _split(frames: FrameDataset, options: TrainOptions) -> tuple[FrameDataset, FrameDataset | None]:
+    """The frames to train on, and those held out. Tiles of one frame overlap, so they stay together."""
+    names = sorted({labels.file_name for labels in frames.labels})
+    count = max(1, round(options.holdout * len(names))) if options.holdout else 0
+    held = {names[index] for index in np.random.default_rng(options.seed).permutation(len(names))[:count]}
+    kept = [
+        index
+        for index, labels in enumerate(frames.labels)
+        if labels.file_name not in held and (options.keep_empty or not labels.is_crowd.all())
+    ]
+    if not kept:
+        raise RawDetError(
+            f"{options.data} has no training frame with a box left; check --holdout, --sensors and --labels"
+        )
+    held_out = [index for index, labels in enumerate(frames.labels) if labels.file_name in held]
+    return frames.subset(kept), frames.subset(held_out) if held_out else None
+
+
+def fingerprint(dataset: FrameDataset) -> str:
+    """Tells whether a run resumes on the same frames and labels, wherever they have moved."""
+    checksum = zlib.crc32(repr((dataset.info.protocol, dataset.info.class_names)).encode())
+    for labels in dataset.labels:
+        checksum = zlib.crc32(labels.file_name.encode() + labels.boxes.tobytes() + labels.classes.tobytes(), checksum)
+    return f"{len(dataset)} frames of {dataset.info.name}, checksum {checksum:08x}"
+
+
+def _validate(
+    predictor: Predictor, held_out: FrameDataset, history: History, accelerator: Accelerator, run: RunFolder
+) -> dict[str, float]:
+    predictions: Sequence[Prediction] = predict_dataset(predictor, held_out, accelerator=accelerator)
+    precision = score_dataset(predictor, held_out, predictions)["AP"] or 0.0
+    if accelerator.is_main_process and precision > max(row.get("held_out/AP", -1) for row in history):
+        run.write_model(predictor.model, predictor.processor, "best")
+    return {"held_out/AP": precision}

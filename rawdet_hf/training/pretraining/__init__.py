@@ -1,0 +1,1 @@
+"""Pre-training a backbone on simulated RAW, and measuring how it holds up."""

@@ -1,0 +1,80 @@
+"""Pre-training a backbone on simulated RAW."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from accelerate.utils import set_seed
+
+from rawdet_hf.models.processing import RawDetImageProcessor
+from rawdet_hf.training.devices import precision_of, start_accelerator
+from rawdet_hf.training.loop import fit
+from rawdet_hf.training.outputs import describe_run, end_run, pushes
+from rawdet_hf.training.pretraining.batches import PictureBatches
+from rawdet_hf.training.pretraining.distillation import Distillation, new_student
+from rawdet_hf.training.pretraining.evaluate import measure_robustness, with_before
+from rawdet_hf.training.pretraining.images import open_pictures
+from rawdet_hf.training.pretraining.options import RECIPE_FOLDER, PretrainOptions
+from rawdet_hf.training.pretraining.plots import plot_robustness
+from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, load_teacher
+from rawdet_hf.training.recipes import load_recipe
+from rawdet_hf.training.run_folder import RunFolder
+from rawdet_hf.training.task import Task
+from rawdet_hf.utils.errors import RawDetError
+
+
+def pretrain(recipe: str | Path, **options: Any) -> dict[str, Any]:
+    """Runs or resumes a recipe and gives its metrics. The keywords are `rawdet pretrain`'s flags."""
+    return run_pretraining(load_recipe(recipe, {**options, "recipe": str(recipe)}, PretrainOptions, RECIPE_FOLDER))
+
+
+@pushes
+def run_pretraining(options: PretrainOptions) -> dict[str, Any]:
+    accelerator = start_accelerator(options, options)
+    with accelerator.local_main_process_first():  # one download
+        pictures = open_pictures(options.data, options.streaming, options.limit)
+    if pictures.size == 0:
+        raise RawDetError(f"{options.data} has only pictures that are held out; add some, or give the folder above it")
+    run = RunFolder(options.out)
+    settings = options.settings | {"training_data": pictures.fingerprint}
+    run.check(settings)
+    if run.is_finished:
+        return json.loads(run.metrics_file.read_bytes())
+
+    with accelerator.local_main_process_first():
+        teacher = load_teacher(options.teacher or TEACHERS[options.backbone], options.backbone).to(accelerator.device)
+    set_seed(options.seed)
+    student = new_student(options, teacher, pictures.class_names).to(accelerator.device)
+    classes = class_indices(pictures.class_names, student.config) if options.label_weight else None
+    batches = PictureBatches(pictures, classes, options, accelerator)
+
+    def measure() -> dict[str, Any]:
+        return measure_robustness(
+            student, teacher, pictures, precision_of(accelerator), options.eval_crops, accelerator
+        )
+
+    before = measure()
+    model = Distillation(student, teacher, options)
+    task = Task(model, batches.steps, batches, batches.largest, pass_multiple=batches.pass_multiple)
+    history = fit(task, options, accelerator, run, settings, options.checkpoint_every)
+    if accelerator.is_main_process:
+        run.write_model(student, _processor(options))
+        run.write_history(history)
+    metrics = with_before(measure(), before)
+    metrics["settings"] = {"recipe": Path(options.recipe).name, "steps": task.steps, "short_side": options.short_side}
+    accelerator.log({f"test/{k}": v for k, v in metrics.items() if isinstance(v, float)}, step=task.steps)
+    if accelerator.is_main_process:
+        plot_robustness(metrics["robustness"], run.path / "robustness.png")
+        describe_run(run, student, options, settings | {"teacher": teacher.config.teacher}, history, metrics)
+    end_run(run, metrics, accelerator)
+    return metrics
+
+
+def _processor(options: PretrainOptions) -> RawDetImageProcessor:
+    return RawDetImageProcessor(
+        short_side=options.short_side,
+        max_long_side=2 * options.short_side,
+        resample="bilinear" if options.demosaic else "nearest",
+        demosaic=options.demosaic,
+        size_divisor=1,  # padding would enter the pooled feature
+    )

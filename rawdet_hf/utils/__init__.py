@@ -1,0 +1,1 @@
+"""Errors, files, options, threads and memory: what every room uses."""

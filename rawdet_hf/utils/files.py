@@ -1,0 +1,54 @@
+"""Writing files so that a failure leaves nothing half-written."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+from rawdet_hf.utils.errors import RawDetError
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """A path to write a file or a new folder to; it becomes `target` only if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".partial-{token_hex(4)}-{target.name}")  # process ids repeat between machines
+    try:
+        yield partial
+        partial.replace(target)
+    finally:
+        if partial.is_dir():
+            shutil.rmtree(partial)
+        partial.unlink(missing_ok=True)
+
+
+def write_json(target: Path, value: Any) -> None:
+    with staged(target) as partial:
+        partial.write_text(json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def check_writable(target: Path | None) -> None:
+    """Refuses before the work a result file that could not be written after it."""
+    if target is None:
+        return
+    folder = next(parent for parent in target.absolute().parents if parent.exists())
+    if target.is_dir():
+        raise RawDetError(f"{target} is a folder; name a file")
+    if target.exists() and not target.is_file():
+        raise RawDetError(f"{target} is a device or a pipe, which writing would replace; name an ordinary file")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise RawDetError(f"cannot write {target}: {folder} is not a writable folder; choose another place")
+
+
+def check_json_target(target: Path | None) -> None:
+    """Taken for a switch, as in `--json *.NEF`, the flag would name a user's first frame."""
+    check_writable(target)
+    if target is not None and target.exists():
+        try:
+            json.loads(target.read_bytes() or b"{}")
+        except ValueError:
+            raise RawDetError(f"{target} is not JSON, and --json would overwrite it; name a new file") from None

@@ -1,0 +1,52 @@
+"""Running out of memory: telling it from other errors, working around it, and saying what to do."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from rawdet_hf.utils.errors import RawDetError
+
+Result = TypeVar("Result")
+# How CUDA, ROCm and MPS say it, then cuBLAS and cuDNN, then PyTorch on a CPU under Linux and Windows.
+_NO_MEMORY = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED", "can't allocate memory", "not enough memory")
+FREE_MEMORY = "stop other programs that hold memory and repeat the command"
+MORE_MEMORY = f"{FREE_MEMORY}, or add another --device, such as cpu"  # what a run that has begun allows
+LESS_MEMORY = "lower --short-side, or stop other programs that hold memory"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Most allocators raise a plain RuntimeError, so the words must tell."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _NO_MEMORY)
+
+
+@contextmanager
+def naming_memory(where: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise RawDetError(f"out of memory {where}; {remedy}") from None
+
+
+class Halving:
+    """Calls a function on parts of a batch, which it halves until they fit. It remembers their size."""
+
+    def __init__(self) -> None:
+        self.size = sys.maxsize
+
+    def __call__(self, function: Callable[[Any], Result], batch: Any) -> list[Result]:
+        """Where one entry is too much, the allocator's error passes."""
+        results, done = [], 0
+        while len(part := batch[done:][: self.size]):
+            try:
+                results.append(function(part))
+                done += len(part)
+            except (RuntimeError, MemoryError) as error:
+                if len(part) == 1 or not is_out_of_memory(error):
+                    raise
+                self.size = len(part) // 2
+        return results
