@@ -15,7 +15,7 @@ from rawdet_hf.training.optimizer import build_optimizer
 from rawdet_hf.training.pretraining.distillation import Distillation, new_student
 from rawdet_hf.training.pretraining.options import PretrainRecipe
 from rawdet_hf.training.pretraining.teachers import TEACHERS, load_teacher
-from rawdet_hf.utils.allocator import keep_freed_memory
+from rawdet_hf.utils.memory import keep_freed_memory
 
 
 def seconds(work, device):

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from rawdet_hf.data.dataset import open_dataset
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import Labels
 from rawdet_hf.evaluation.scoring import score
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.inference.tiling import TiledPredictor

@@ -22,8 +22,8 @@ _PUBLIC_NAMES = {
     "decode_row": "data.storage.rows",
     "open_dataset": "data.dataset",
     "prepare": "data.build.prepare",
-    "simulate": "data.simulating",
-    "SimulateOptions": "data.simulation_options",
+    "simulate": "data.build.prepare",
+    "SimulateOptions": "data.options",
     "PrepareOptions": "data.options",
     "RawDatasetBuilder": "data.build.builder",
 }

@@ -10,8 +10,7 @@ from benchmarks.speed.timing import BLACK, STILL, WHITE, make_frames, measure
 from rawdet_hf import RawDetImageProcessor, RawFrame
 from rawdet_hf.data.collate import batch_frames, batch_labels
 from rawdet_hf.inference.predictor import Predictor
-from rawdet_hf.models.compiling import compile_dense_parts
-from rawdet_hf.models.runtime import autocast
+from rawdet_hf.models.runtime import autocast, compile_dense_parts
 from rawdet_hf.tools.mmdet.weights import build_detector
 from rawdet_hf.training.detection.build import quantizer_settings
 from rawdet_hf.training.optimizer import build_optimizer

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from rawdet_hf.data.selection import DataOptions
+from rawdet_hf.data.options import DataOptions
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import check_json_target, check_writable
 from rawdet_hf.utils.options import DeviceOptions, from_values, option, require_positive

@@ -32,8 +32,7 @@ def run(values: dict[str, Any]) -> None:
     from rawdet_hf.inference.detect import detect_files
     from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL
     from rawdet_hf.reports.drawing import draw_boxes
-    from rawdet_hf.sensor.finding import find_files
-    from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES
+    from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, find_files
 
     predictor = options.load(options.model or DEFAULT_BASE_MODEL, options.classes or None)
     if options.classes and list(options.classes) != predictor.class_names:

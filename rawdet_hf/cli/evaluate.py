@@ -6,7 +6,7 @@ from typing import Any
 
 from rawdet_hf.cli.evaluate_backbone import is_backbone, run_backbone
 from rawdet_hf.cli.shared import MODEL_HELP, TileOptions, print_scores
-from rawdet_hf.data.selection import DataOptions
+from rawdet_hf.data.options import DataOptions
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import check_json_target, write_json
 from rawdet_hf.utils.options import from_values, option

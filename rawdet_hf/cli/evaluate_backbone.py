@@ -35,7 +35,7 @@ def run_backbone(options: Any, typed: set[str]) -> None:
     plot = options.json.with_name(f"{options.json.stem}.robustness.png") if options.json else Path("robustness.png")
     check_writable(plot)
 
-    from rawdet_hf.inference.backbone_evaluating import evaluate_backbone
+    from rawdet_hf.training.pretraining.evaluate import evaluate_backbone
     from rawdet_hf.training.pretraining.plots import plot_robustness, robustness_table
 
     passed = {name: getattr(options, name) for name in PASSED_ON}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rawdet_hf.data.simulation_options import SimulateOptions
+from rawdet_hf.data.options import SimulateOptions
 from rawdet_hf.utils.options import from_values
 
 Options = SimulateOptions
@@ -10,6 +10,6 @@ Options = SimulateOptions
 
 def run(values: dict[str, Any]) -> None:
     options = from_values(Options, values)
-    from rawdet_hf.data.simulating import simulate
+    from rawdet_hf.data.build.prepare import simulate
 
     simulate(options)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rawdet_hf.data.labels.relabelling import relabel
-from rawdet_hf.data.sample import Labels, Sample
+from rawdet_hf.data.labels.types import Labels, Sample
 from rawdet_hf.data.slicing import cut_tiles
 from rawdet_hf.data.sources.base import spread
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED

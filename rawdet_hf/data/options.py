@@ -1,10 +1,11 @@
-"""What `rawdet prepare` can be told."""
+"""What `prepare` and `simulate` can be told, and the options that choose a dataset's frames and labels."""
 
 from dataclasses import MISSING, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from rawdet_hf.frontends.settings import LogRange
+from rawdet_hf.sensor.exposures import Exposures
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.options import option
 
@@ -16,6 +17,7 @@ CONTENT_OPTIONS = (
     "protocol", "short_side", "subsets", "threshold", "form", "limit", "shape", "cfa", "black_level", "white_level",
 )  # fmt: skip
 _ONLY_FOR = {"subsets": ("rawdet7",), "threshold": ("rawdet7",), "form": ("aodraw",), "shape": ("coco", "voc")}
+
 _ONLY_FOR |= {"cfa": ("coco", "voc"), "black_level": ("coco", "voc", "aodraw"), "white_level": ("coco", "voc")}
 
 
@@ -59,3 +61,59 @@ class PrepareOptions:
     @property
     def folder(self) -> Path:
         return Path(self.out or self.dataset)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulateOptions(Exposures):
+    source: Path = option(MISSING, "a folder of pictures with COCO or VOC labels", positional=True, metavar="SOURCE")
+    out: Path = option(Path("simulated"), "the dataset folder to write", metavar="DIR")
+    sensors: tuple[str, ...] = option(
+        ("16bit",),
+        "praw, nikon, sony, zurich, raod, Nbit, a file from your camera, or a name of your own with --white-level; "
+        "frames take them in turn",
+        metavar="S",
+    )
+    cfa: str | None = option(None, "filter order (default: the sensor's own)")
+    black_level: float | None = option(None, "default: the sensor's own")
+    white_level: float | None = option(None, "default: the sensor's own")
+    seed: int = option(0, "seeds the colours, the exposures and the noise", metavar="N")
+    configs: tuple[str, ...] = option((), "raw, srgb, or CURVE-Nbit (default: raw log-4bit)", metavar="NAME")
+    gamma: str | float | None = option(None, "γ of the gamma configs, or the run that learned it", metavar="NUMBER|RUN")
+    short_side: int | Literal["full"] | None = option(
+        None, "sample the planes down to this size (default: 800)", metavar="N|full"
+    )
+    limit: int | None = option(None, "frames of each split, spread evenly over it", metavar="N")
+    skip_unreadable: bool = option(False, "finish without the pictures that cannot be read")
+    workers: int | None = option(None, "frames made at once (default: one for each core)", metavar="N")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.seed < 0:
+            raise RawDetError(f"--seed cannot be {self.seed}; choose 0 or more")
+
+
+if TYPE_CHECKING:
+    from rawdet_hf.data.dataset import FrameDataset
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    data: str = option(MISSING, "a folder that `rawdet prepare` wrote, or its Hub id", metavar="DIR")
+    sensors: tuple[str, ...] = option((), "use only these sensors' frames", metavar="NAME")
+    limit: int | None = option(None, "use only this many frames of a split", metavar="N")
+    labels: Path | None = option(None, "a COCO file whose labels replace the dataset's", metavar="FILE")
+    class_map: dict[str, str] = option({}, "renames the classes of --labels", metavar="THEIRS=OURS")
+
+    def open(self, split: str, srgb: bool = False, whole_frames: bool = False) -> "FrameDataset":
+        from rawdet_hf.data.dataset import open_dataset
+
+        return open_dataset(
+            self.data,
+            split,
+            config="srgb" if srgb else "raw",
+            sensors=self.sensors,
+            limit=self.limit,
+            labels=self.labels,
+            class_map=self.class_map or None,
+            whole_frames=whole_frames,
+        )

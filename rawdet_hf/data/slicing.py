@@ -7,8 +7,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from rawdet_hf.data.labels.types import box_areas, clip_boxes, select
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import Labels, box_areas, clip_boxes, select
 
 MIN_SHARE_INSIDE = 0.4  # a box with less of its area in a tile is a crowd there
 

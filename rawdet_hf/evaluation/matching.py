@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from hotcoco import COCO, COCOeval
 
-from rawdet_hf.data.labels.types import EVERY_CLASS
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import EVERY_CLASS, Labels
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.utils.errors import RawDetError
 

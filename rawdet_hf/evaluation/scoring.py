@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from hotcoco import COCOeval
 
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import Labels
 from rawdet_hf.evaluation.matching import match
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.sensor.protocols import Protocol, get_protocol

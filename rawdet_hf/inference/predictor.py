@@ -6,15 +6,13 @@ import torch
 
 from rawdet_hf.data.collate import batch_frames
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.models.base import RawDetector
+from rawdet_hf.models.base import RawDetector, class_names_of
 from rawdet_hf.models.frozen.adapters import OwlAdapter
-from rawdet_hf.models.pretrained import class_names_of
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.utils.allocator import keep_freed_memory
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.memory import LESS_MEMORY, Halving, naming_memory
+from rawdet_hf.utils.memory import LESS_MEMORY, Halving, keep_freed_memory, naming_memory
 
 
 class Predictor:

@@ -1,11 +1,14 @@
-"""What every detector shares: its quantizer, its inputs and its outputs."""
+"""What every model shares: how it loads, its quantizer, and a detector's inputs and outputs."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
 
 import torch
-from torch import Tensor
-from transformers import PreTrainedConfig
+from torch import Tensor, nn
+from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.modeling_utils import local_torch_dtype
 from transformers.utils import ModelOutput
 
@@ -13,9 +16,10 @@ from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.frontends.isp.base import run_isp
 from rawdet_hf.frontends.isp.catalog import build_isp
 from rawdet_hf.frontends.quantizer import Quantizer
-from rawdet_hf.models.layers.casting import HALF, in_own_dtype
-from rawdet_hf.models.pretrained import RawPreTrainedModel
-from rawdet_hf.models.requantizing import change_quantizer
+from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.models.layers.casting import HALF, Conversion, castable_weights, casting_only, in_own_dtype
+from rawdet_hf.models.layers.folding import forget_kept
+from rawdet_hf.models.runtime import mapped_device
 from rawdet_hf.models.saving.mixins import Publishable, PublishableModel
 from rawdet_hf.models.saving.provenance import saved_settings
 from rawdet_hf.ops.structures import Detections, Targets
@@ -24,6 +28,91 @@ from rawdet_hf.utils.errors import RawDetError
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 Losses = dict[str, Tensor]
+
+
+class RawPreTrainedModel(PreTrainedModel):
+    """Parts initialise and freeze themselves in their constructors, as in plain PyTorch, before `post_init()`.
+
+    Left alone, transformers would overwrite those values, thaw every weight on loading, and leave whatever a
+    checkpoint lacks (a head for other classes, a new γ, a buffer that is not saved) as uninitialised memory.
+    """
+
+    main_input_name = "pixel_values"
+    float32_parts: tuple[str, ...] = ()  # the endings of the names of parts that no cast may round
+    _dtype = torch.float32
+
+    def post_init(self) -> None:
+        self._frozen_names = {name for name, weight in self.named_parameters() if not weight.requires_grad}
+        self._apply(lambda tensor: tensor)  # under `dtype=`, the constructors made everything in that one
+        super().post_init()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of the weights that a cast reaches, which is the one that the model computes in."""
+        return self._dtype
+
+    def _apply(self, fn: Conversion, recurse: bool = True) -> Self:
+        """`half()`, `to()` and their like all end here, also when they are called on a module around this one."""
+        super()._apply(casting_only(castable_weights(self, self.float32_parts), fn), recurse)
+        self._dtype = next((weight.dtype for weight in castable_weights(self, self.float32_parts)), self._dtype)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        forget_kept()
+        return super().train(mode)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        """The constructors have done it."""
+
+    @classmethod
+    def from_pretrained(
+        cls, *args: Any, output_loading_info: bool = False, device_map: Any = None, **kwargs: Any
+    ) -> Any:
+        device = mapped_device(device_map)
+        kwargs.setdefault("use_kernels", False)  # loading fetches and runs no code
+        model, report = super().from_pretrained(*args, output_loading_info=True, **kwargs)
+        model._initialise(set(unloaded_weights(report)))
+        for name, weight in model.named_parameters():
+            if name in model._frozen_names:
+                weight.requires_grad_(False)
+        model._complete(kwargs)
+        model.to(device)
+        return (model, report) if output_loading_info else model
+
+    def _complete(self, options: dict[str, Any]) -> None:
+        """Adds what the checkpoint only names. `options` are the keywords of `from_pretrained`."""
+
+    @torch.no_grad()
+    def _initialise(self, not_loaded: set[str]) -> None:
+        not_saved = dict(self.named_buffers()).keys() - self.state_dict().keys()
+        # A transformers model inside ours looks after its own tensors.
+        nested = tuple(f"{name}." for name, part in self.named_modules() if name and isinstance(part, PreTrainedModel))
+        names = {name for name in not_loaded | not_saved if not name.startswith(nested)}
+        if names:
+            with torch.random.fork_rng(devices=[]):
+                fresh = type(self)(self.config)
+            for name, value in chain(fresh.named_parameters(), fresh.named_buffers()):
+                if name in names:
+                    self.get_parameter_or_buffer(name).copy_(value)
+
+
+def unloaded_weights(report: dict[str, Any]) -> list[str]:
+    """From the report of `from_pretrained`: those that the file lacks, or holds in another shape."""
+    return [*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]
+
+
+def check_loaded(source: str | Path, names: Sequence[str]) -> None:
+    """`names` are weights that were not loaded. They would be random."""
+    if names:
+        raise RawDetError(f"{source} lacks the weight {min(names)} of its config; copy or download the model again")
+
+
+def label_fields(names: Sequence[str]) -> dict[str, Any]:
+    return {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
+
+
+def class_names_of(config: Any) -> list[str]:
+    return [config.id2label[index] for index in range(config.num_labels)]
 
 
 class RawInputConfig(Publishable, PreTrainedConfig):
@@ -136,3 +225,22 @@ class RawDetector(RawInputModel):
         if found is not None:
             outputs.update(boxes=found.boxes, scores=found.scores, class_labels=found.classes, image_sizes=image_sizes)
         return RawDetectorOutput(**outputs)
+
+
+def change_quantizer(model: Any, **changes: Any) -> None:
+    """`changes` are fields of `QuantizerSettings`. The others stay, unless the curve changes."""
+    settings = model.quantizer.settings
+    if changes.get("curve", settings.curve) != settings.curve:
+        settings = QuantizerSettings(changes["curve"], settings.bits)  # one curve's γ means nothing to another
+    settings = replace(settings, **changes)
+    if "gamma" in changes and not settings.has_gamma:
+        raise RawDetError(f"the curve {settings.curve} has no γ; leave out --gamma, or use --curve gamma or log-gamma")
+    set_quantizer(model, settings, keep_learned="gamma" not in changes)
+
+
+def set_quantizer(model: Any, settings: QuantizerSettings, keep_learned: bool) -> None:
+    """What was learned is kept only while it means the same: under the same curve, for the same groups."""
+    old, new = model.quantizer, Quantizer(settings).to(model.device).train(model.training)
+    if keep_learned and (old.settings.curve, old.settings.gamma_groups) == (settings.curve, settings.gamma_groups):
+        new.load_state_dict(old.state_dict())
+    model.quantizer, model.config.quantizer = new, asdict(settings)

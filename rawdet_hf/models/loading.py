@@ -11,11 +11,16 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForObjectDetection
 
 from rawdet_hf.models import auto  # noqa: F401  (registers our configs)
-from rawdet_hf.models.base import RawDetector, RawDetectorConfig
+from rawdet_hf.models.base import (
+    RawDetector,
+    RawDetectorConfig,
+    change_quantizer,
+    check_loaded,
+    label_fields,
+    unloaded_weights,
+)
 from rawdet_hf.models.frozen.detector import FrozenDetector, FrozenDetectorConfig
-from rawdet_hf.models.pretrained import check_loaded, label_fields, unloaded_weights
 from rawdet_hf.models.processing import RawDetImageProcessor
-from rawdet_hf.models.requantizing import change_quantizer
 from rawdet_hf.utils.errors import RawDetError
 
 

@@ -1,12 +1,14 @@
-"""Choosing the device and the precision."""
+"""How a model runs: its device, its precision, and compiling."""
 
 from typing import Any
 
 import torch
+from torch import nn
 
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DENSE_PARTS = ("backbone", "neck", "head")
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -63,3 +65,15 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     if precision == "fp32":
         return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, DTYPES[precision])
+
+
+def compile_dense_parts(model: nn.Module, **options: Any) -> None:
+    """Compiles them in place, for frames of any size. `options` are torch.compile's.
+
+    A whole step is one graph too, but a new one for each frame size and box count, of which a recipe meets hundreds.
+    """
+    parts = [part for name, part in model.named_children() if name in DENSE_PARTS]
+    if not parts:
+        raise RawDetError("a stock transformers detector is not compiled; leave out --compile")
+    for part in parts:
+        part.compile(dynamic=True, **options)

@@ -1,6 +1,6 @@
-"""Any supported file → a `RawFrame`. Safe in threads and in forked workers."""
+"""Finding files, and reading any supported one as a `RawFrame`. Safe in threads and in forked workers."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -12,10 +12,9 @@ import numpy as np
 from rawdet_hf.sensor.formats.arrays import array_frame
 from rawdet_hf.sensor.formats.cameras import NoHeaderError, camera_frame, padded_length
 from rawdet_hf.sensor.formats.dumps import dump_counts
-from rawdet_hf.sensor.formats.layout import BlackLevel, Layout
+from rawdet_hf.sensor.formats.layout import BlackLevel, Layout, check_file_size
 from rawdet_hf.sensor.formats.pictures import JPEG_SIGNATURE, picture_frame, png_frame, tiff_frame
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.sensor.limits import check_file_size
 from rawdet_hf.sensor.protocols import Protocol, get_protocol
 from rawdet_hf.utils.errors import RawDetError
 
@@ -142,3 +141,20 @@ def _why_unreadable(path: Path, content: bytearray, size: int, layout: Layout) -
     if path.suffix.lower() in CAMERA_SUFFIXES:
         return "it is damaged, or from a camera that LibRaw does not know; copy it again, or convert it to DNG"
     return "it has no camera header; for a headerless dump give --shape, --cfa, --black-level and --white-level"
+
+
+def find_files(inputs: Sequence[Path], suffixes: Collection[str]) -> list[Path]:
+    """Files as they are named, and from folders, at any depth, those with one of `suffixes` that are not hidden."""
+    found = []
+    for path in inputs:
+        if not path.is_dir():
+            found.append(path)
+            continue
+        visible = (file for file in path.rglob("*") if not any(p.startswith(".") for p in file.relative_to(path).parts))
+        found += sorted(file for file in visible if file.suffix.lower() in suffixes and not file.is_dir())
+    if not found:
+        remedy = "name a folder of them, or the files"
+        if ".jpg" not in suffixes and any(any(path.rglob("*.[Jj][Pp]*[Gg]")) for path in inputs):
+            remedy = "JPEG pictures are not RAW data, and need --curve srgb"
+        raise RawDetError(f"found no frames in {', '.join(map(str, inputs))}; {remedy}")
+    return list(dict.fromkeys(found))

@@ -14,7 +14,8 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from rawdet_hf.training.batch_norms import keeping_statistics
-from rawdet_hf.training.uploads import Batch, on_device
+from rawdet_hf.training.devices import on_device
+from rawdet_hf.training.task import Batch
 
 
 class Accumulation:

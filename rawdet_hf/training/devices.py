@@ -1,7 +1,10 @@
-"""Starting Accelerate, in one process or many."""
+"""Starting Accelerate in one process or many, and bringing batches to the device."""
 
 import os
+from collections.abc import Generator, Iterable
 from datetime import timedelta
+from itertools import chain, pairwise
+from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
@@ -9,8 +12,9 @@ from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 
 from rawdet_hf.models.runtime import choose_device, choose_precision
 from rawdet_hf.training.options import Optimization, RunOptions
-from rawdet_hf.utils.allocator import keep_freed_memory
+from rawdet_hf.training.task import Batch
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.memory import keep_freed_memory
 from rawdet_hf.utils.options import require_positive
 
 # How long processes wait for one that downloads or scores. NCCL's own ten minutes do not see ImageNet arrive.
@@ -67,3 +71,22 @@ def _check_trackers(names: tuple[str, ...]) -> None:
         if name not in installed:
             package = "'rawdet-hf[tensorboard]'" if name == "tensorboard" else name
             raise RawDetError(f"the tracker {name} is not installed; run `pip install {package}`")
+
+
+def on_device(batches: Iterable[Batch], device: torch.device) -> Generator[Batch, None, None]:
+    """On CUDA, each batch crosses on a stream of its own while the one before it is trained on."""
+    if device.type != "cuda":
+        yield from (batch.to(device) for batch in batches)
+        return
+    copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+
+    def start(batch: Batch) -> Any:
+        with torch.cuda.stream(copying):
+            return batch.to(device), copying.record_event()
+
+    started: Iterable[Any] = chain(map(start, batches), [None])
+    for (batch, arrived), _ in pairwise(started):
+        computing.wait_event(arrived)
+        for tensor in batch.inputs.values():
+            tensor.record_stream(computing)  # or a later copy could take its memory while the step still reads it
+        yield batch

@@ -13,12 +13,11 @@ from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
 from rawdet_hf.training.accumulation import Accumulation
-from rawdet_hf.training.averaging import WeightAverage
 from rawdet_hf.training.batch_norms import share_statistics, synchronise_batch_norms
 from rawdet_hf.training.checkpoint import Checkpoint
 from rawdet_hf.training.interruption import Interruption, leave
 from rawdet_hf.training.memory import choose_passes, memory_remedy
-from rawdet_hf.training.optimizer import build_optimizer, rate_share
+from rawdet_hf.training.optimizer import WeightAverage, build_optimizer, rate_share
 from rawdet_hf.training.options import Optimization
 from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.training.task import History, Task

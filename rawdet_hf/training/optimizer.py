@@ -1,10 +1,12 @@
-"""The optimizer and its schedule."""
+"""The optimizer, its schedule, and the moving average of the weights."""
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from rawdet_hf.training.options import Optimization
 from rawdet_hf.utils.errors import RawDetError
@@ -67,3 +69,38 @@ def _peak_rate(model: nn.Module, name: str, options: Optimization) -> float:
     if backbone is None or options.layer_decay == 1:
         return rate
     return rate * options.layer_decay ** (backbone.num_layers - 1 - backbone.layer_id(name))
+
+
+class WeightAverage:
+    """With no `decay` it holds nothing and changes nothing."""
+
+    def __init__(self, model: nn.Module, decay: float | None) -> None:
+        self.decay = decay or 0.0
+        self.live = [value for value in model.state_dict().values() if value.is_floating_point()] if decay else []
+        self.averages = [value.clone() for value in self.live]
+
+    def update(self, step: int) -> None:
+        if self.live:
+            # The decay starts low, so that a short run does not end near its random start.
+            torch._foreach_lerp_(self.averages, self.live, 1 - min(self.decay, (1 + step) / (10 + step)))
+
+    def apply(self) -> None:
+        _copy(self.live, self.averages)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        trained = [value.clone() for value in self.live]
+        self.apply()
+        yield
+        _copy(self.live, trained)
+
+    def state_dict(self) -> dict[str, list[Tensor]]:
+        return {"averages": self.averages}
+
+    def load_state_dict(self, state: dict[str, list[Tensor]]) -> None:
+        _copy(self.averages, state["averages"])
+
+
+def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)

@@ -15,8 +15,7 @@ from rawdet_hf.hub.repository import Repository
 from rawdet_hf.models.saving.card import model_name, write_model_card
 from rawdet_hf.models.saving.mixins import check_base_is_public, push_model_folder
 from rawdet_hf.models.saving.provenance import Data, Provenance, is_local, without_paths
-from rawdet_hf.reports.curves import History, plot_history
-from rawdet_hf.reports.run import write_report
+from rawdet_hf.reports.run import History, plot_history, write_report
 from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import staged, write_json

@@ -1,5 +1,6 @@
 """Recipes by name or from a file. Each is a mapping of options that may `extend` others."""
 
+import sys
 from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
@@ -8,13 +9,14 @@ from typing import Any
 
 import yaml
 
-from rawdet_hf.training.backbone_settings import with_backbone_settings
+from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
 from rawdet_hf.training.options import Recipe
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 from rawdet_hf.utils.options import convert_values
 
 MAX_FILE_BYTES = 1_000_000
 DETECTION_FOLDER = "configs/detection"
+INPUT_OPTIONS = ("curve", "bits", "gamma", "log_range")
 
 
 @cache
@@ -92,3 +94,20 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         base = {**base, "steps": None}  # else an inherited `steps` would silently outrank it
     merged = {name: {**base.get(name, {}), **value} for name, value in changes.items() if isinstance(value, dict)}
     return {**base, **changes, **merged}
+
+
+def with_backbone_settings(inherited: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`changes` are one file's options, or the flags. What they set beside `backbone_weights` outranks the backbone."""
+    source = changes.get("backbone_weights", "imagenet")
+    if source in ("imagenet", "random") or (config := peek_config(source)).get("model_type") != RAW_BACKBONE:
+        return changes
+    own, quantizer = {"backbone": config.get("backbone", "r50")}, config.get("quantizer") or {}
+    if changes.get("curve", quantizer.get("curve")) == quantizer.get("curve"):
+        own |= {name: quantizer[name] for name in INPUT_OPTIONS if name in quantizer}
+        if inherited.get("bits") in (config.get("random_bits") or ()):
+            own.pop("bits", None)  # it knows the recipe's depth too
+    replaced = [name for name in own if name not in changes and inherited.get(name, own[name]) != own[name]]
+    if replaced:
+        flags = " ".join(f"--{name.replace('_', '-')} {str(own[name]).lower()}" for name in replaced)
+        print(f"{source} was pre-trained with {flags}, so this run uses that", file=sys.stderr)
+    return own | changes

@@ -1,12 +1,28 @@
 """What the training loop is given."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from rawdet_hf.training.uploads import Batch
+import torch
+from torch import Tensor
 
 History = list[dict[str, float]]  # one row for each step
+
+
+class Batch(NamedTuple):
+    inputs: dict[str, Tensor]  # the model's keyword arguments
+    names: Sequence[str]  # of the files that it came from
+
+    def split(self, passes: int) -> Iterator["Batch"]:
+        """Equal parts, as views. They keep the whole batch's padding, on which a model's answer depends."""
+        size = len(self.names) // passes
+        for start in range(0, len(self.names), size):
+            part = slice(start, start + size)
+            yield Batch({name: tensor[part] for name, tensor in self.inputs.items()}, self.names[part])
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch({name: tensor.to(device, non_blocking=True) for name, tensor in self.inputs.items()}, self.names)
 
 
 @dataclass

@@ -1,8 +1,11 @@
-"""Running out of memory: telling it from other errors, working around it, and saying what to do."""
+"""Memory: running out of it, and when glibc keeps or returns what was freed."""
 
+import ctypes
+import platform
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 from rawdet_hf.utils.errors import RawDetError
@@ -13,6 +16,8 @@ _NO_MEMORY = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED", "can't alloc
 FREE_MEMORY = "stop other programs that hold memory and repeat the command"
 MORE_MEMORY = f"{FREE_MEMORY}, or add another --device, such as cpu"  # what a run that has begun allows
 LESS_MEMORY = "lower --short-side, or stop other programs that hold memory"
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+KEPT_BYTES = 2**31 - 1
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -50,3 +55,18 @@ class Halving:
                     raise
                 self.size = len(part) // 2
         return results
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc returns each large tensor to the kernel, and faulting it in again takes a third of a model's time."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+
+
+def release_freed_memory() -> None:
+    """glibc does not reuse the hole of an aligned tensor, so holes pile up between small results that are kept."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

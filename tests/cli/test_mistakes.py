@@ -15,7 +15,7 @@ from transformers import pipeline
 from rawdet_hf import RawDetError
 from rawdet_hf.cli import detect
 from rawdet_hf.cli.main import main
-from rawdet_hf.data.selection import DataOptions
+from rawdet_hf.data.options import DataOptions
 from rawdet_hf.sensor.reading import read_picture
 from rawdet_hf.training.detection.build import new_model
 from rawdet_hf.training.recipes import load_recipe

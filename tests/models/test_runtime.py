@@ -6,7 +6,7 @@ from support.detectors import make_batch, small_detector
 from support.training import arguments
 
 from rawdet_hf.cli.main import main
-from rawdet_hf.models.compiling import compile_dense_parts
+from rawdet_hf.models.runtime import compile_dense_parts
 
 
 @pytest.mark.slow

@@ -3,8 +3,8 @@ import torch
 from support.detectors import random_boxes
 from torchvision.ops import box_iou, complete_box_iou, distance_box_iou
 
+from rawdet_hf.ops.boxes import complete_iou, distance_iou, scylla_iou
 from rawdet_hf.ops.dynamic_assignment import Grid, assign_aligned, assign_by_transport, assign_softly
-from rawdet_hf.ops.penalised_iou import complete_iou, distance_iou, scylla_iou
 from rawdet_hf.ops.structures import Targets
 
 GRID = Grid(torch.cartesian_prod(*[torch.arange(4.0, 96, 8)] * 2), torch.full((144, 1), 8.0))

@@ -7,8 +7,7 @@ from support.pages import HOSTILE, Page
 from rawdet_hf import open_dataset
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.evaluation.scoring import score
-from rawdet_hf.reports.examples import best_and_worst
-from rawdet_hf.reports.run import write_report
+from rawdet_hf.reports.run import best_and_worst, write_report
 
 
 def perfect(dataset):

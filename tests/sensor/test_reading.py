@@ -10,7 +10,7 @@ from imagecodecs import png_encode
 from PIL import Image, ImageOps
 
 from rawdet_hf.sensor.dng import write_dng
-from rawdet_hf.sensor.limits import MAX_FILE_BYTES
+from rawdet_hf.sensor.formats.layout import MAX_FILE_BYTES
 from rawdet_hf.sensor.reading import frame_from_array, read_frame, read_picture, read_raw
 from rawdet_hf.utils.errors import RawDetError
 

@@ -7,7 +7,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import Labels
 from rawdet_hf.evaluation.predictions import Prediction
 
 CONDITIONS = [("normal_light",), ("low_light",), ("rain",), ("fog",), ("low_light", "rain"), ("normal_light", "indoor")]

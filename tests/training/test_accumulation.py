@@ -8,7 +8,7 @@ from torch import nn
 import rawdet_hf
 from rawdet_hf.cli.main import main
 from rawdet_hf.training.accumulation import Accumulation
-from rawdet_hf.training.uploads import Batch
+from rawdet_hf.training.task import Batch
 
 UNEVEN = [(96, 96, 9), (96, 64, 0), (64, 96, 1), (96, 96, 3)]
 

@@ -3,7 +3,8 @@ from unittest import mock
 import pytest
 import torch
 
-from rawdet_hf.training.uploads import Batch, on_device
+from rawdet_hf.training.devices import on_device
+from rawdet_hf.training.task import Batch
 
 
 def test_on_cuda_a_copy_starts_one_step_early_and_is_awaited(monkeypatch):

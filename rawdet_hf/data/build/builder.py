@@ -17,9 +17,8 @@ from PIL import Image
 
 from rawdet_hf.data.build.quantized import UNQUANTIZED, FrameQuantizer, Recipe, config_name, quantizer_recipe
 from rawdet_hf.data.labels.alignment import fit_labels
-from rawdet_hf.data.labels.types import Notes, rescale
+from rawdet_hf.data.labels.types import Labels, Notes, Sample, rescale
 from rawdet_hf.data.options import PrepareOptions
-from rawdet_hf.data.sample import Labels, Sample
 from rawdet_hf.data.sources.aodraw import AodRawSource
 from rawdet_hf.data.sources.base import Entry, Source
 from rawdet_hf.data.sources.custom import CocoSource, VocSource

@@ -1,4 +1,4 @@
-"""`rawdet prepare`: a download or your own data → a folder that `load_dataset` reads."""
+"""`prepare` and `simulate`: a download, your own frames or labelled pictures → a folder that `load_dataset` reads."""
 
 import errno
 import hashlib
@@ -8,20 +8,23 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from rawdet_hf.data.build.builder import RawDatasetBuilder
 from rawdet_hf.data.build.quantized import UNQUANTIZED, Recipe, config_name
-from rawdet_hf.data.build.writer import Batch, plan_batches, write_batches
-from rawdet_hf.data.folder import OutputFolder
+from rawdet_hf.data.build.writer import Batch, OutputFolder, plan_batches, write_batches
 from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes
-from rawdet_hf.data.options import CONTENT_OPTIONS, DEFAULT_CONFIGS, PrepareOptions
-from rawdet_hf.data.sources.base import Entry, Source
-from rawdet_hf.data.storage.info import FORMAT_VERSION, SRGB_NOTE, DatasetInfo, index_path
+from rawdet_hf.data.options import CONTENT_OPTIONS, DEFAULT_CONFIGS, PrepareOptions, SimulateOptions
+from rawdet_hf.data.sources.base import Entry, Listing, Source
+from rawdet_hf.data.sources.simulated import SimulatedCoco, SimulatedVoc, describe
+from rawdet_hf.data.storage.info import FORMAT_VERSION, SIMULATED, SRGB_NOTE, DatasetInfo, index_path
 from rawdet_hf.data.storage.shards import build_index
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.options import convert_values
+
+SHARED_OPTIONS = ("source", "out", "configs", "gamma", "short_side", "limit", "skip_unreadable", "workers")
 
 
 def prepare(options: PrepareOptions, make_source: Callable[[PrepareOptions], Source] | None = None) -> Path:
@@ -175,3 +178,19 @@ def _hash_of(config: str, batches: list[Batch], class_names: tuple[str, ...]) ->
 
 def _say(text: str) -> None:
     print(text, file=sys.stderr)
+
+
+def simulate(options: SimulateOptions) -> Path:
+    """Writes the dataset, or what it lacks, and returns its folder."""
+    previous = OutputFolder(Path(options.out)).previous
+    stored = (previous and previous.simulation) or {}
+    for name, value in describe(options).items():
+        if stored.get(name, value) != value:
+            raise RawDetError(
+                f"{options.out} was simulated with {name} = {stored[name]}; repeat that, or choose another --out"
+            )
+    listing = Listing(Path(options.source))
+    is_voc = listing.with_suffix(".xml") and not listing.with_suffix(".json")
+    source = SimulatedVoc if is_voc else SimulatedCoco
+    shared: dict[str, Any] = {"dataset": SIMULATED, **{name: getattr(options, name) for name in SHARED_OPTIONS}}
+    return prepare(PrepareOptions(**shared), lambda preparing: source(preparing, options))

@@ -11,8 +11,8 @@ import numpy as np
 from rawdet_hf.data.labels.coco import read_json
 from rawdet_hf.frontends.settings import LogRange, QuantizerSettings
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.utils.allocator import release_freed_memory
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.memory import release_freed_memory
 
 CURVES = ("linear", "log", "gamma", "log-gamma", "auto")
 MAX_BITS = 8  # the `Image` feature cuts deeper codes

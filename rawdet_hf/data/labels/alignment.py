@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes, Size, keep_inside, rescale
-from rawdet_hf.data.sample import Labels, Sample
+from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Labels, Notes, Sample, Size, keep_inside, rescale
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.resizing import centre_crop
 from rawdet_hf.utils.errors import RawDetError

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from rawdet_hf.data.labels.types import EVERY_CLASS, UNKNOWN_SIZE, Notes, Size, box_areas, select
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import EVERY_CLASS, UNKNOWN_SIZE, Labels, Notes, Size, box_areas, select
 from rawdet_hf.utils.errors import RawDetError
 
 MAX_LABEL_BYTES = 2 << 30

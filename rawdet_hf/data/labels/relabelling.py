@@ -9,8 +9,7 @@ from pathlib import Path
 
 from rawdet_hf.data.labels.alignment import fit_labels, has_border
 from rawdet_hf.data.labels.coco import LabelFile, as_path, merge_names, name_key, read_coco
-from rawdet_hf.data.labels.types import renumber
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import Labels, renumber
 from rawdet_hf.data.storage.info import DatasetInfo
 from rawdet_hf.sensor.protocols import get_protocol
 from rawdet_hf.utils.errors import RawDetError, unknown_name

@@ -1,16 +1,37 @@
-"""Moving a frame's labels to another size, and dropping the boxes that cannot be used."""
+"""A frame's labels: moving them to another size, and dropping the boxes that cannot be used."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.sensor.frame import RawFrame
 
 EVERY_CLASS = -1  # the class of a crowd region in which nothing of any class is missed or wrongly found
 UNKNOWN_SIZE = (0, 0)
 Size = tuple[int, int]  # height, width
 Notes = Counter[str]  # what was dropped or changed, and how often
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """All that is known of a frame but its pixels. Boxes are in pixels of the full-size picture, `size`."""
+
+    image_id: int
+    file_name: str
+    size: tuple[int, int]  # height, width; equals the frame's `size`
+    sensor: str | None
+    tags: tuple[str, ...]  # conditions, such as "night" or "rain"
+    boxes: np.ndarray  # N×4 float32, xyxy
+    classes: np.ndarray  # N int64, indices into the dataset's class names
+    areas: np.ndarray  # N, for COCO's size ranges
+    is_crowd: np.ndarray  # N bool: neither trained on nor missed
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    frame: RawFrame
+    labels: Labels
 
 
 def xywh_to_corners(boxes: np.ndarray) -> np.ndarray:

@@ -8,8 +8,7 @@ from PIL import ExifTags, Image
 
 from rawdet_hf.data.labels.alignment import MAX_BORDER, align, lies_across, scale_to
 from rawdet_hf.data.labels.coco import as_path, name_key, read_coco
-from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes, Size, keep_inside, renumber
-from rawdet_hf.data.sample import Labels, Sample
+from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Labels, Notes, Sample, Size, keep_inside, renumber
 from rawdet_hf.data.sources.base import Entry, Source
 from rawdet_hf.sensor.demosaic import demosaic_resized
 from rawdet_hf.sensor.frame import RawFrame

@@ -13,9 +13,8 @@ import numpy as np
 
 from rawdet_hf.data.labels.alignment import align
 from rawdet_hf.data.labels.coco import as_path, merge_names, name_key, read_coco, read_json, read_label_bytes
-from rawdet_hf.data.labels.types import Notes, box_areas, renumber
+from rawdet_hf.data.labels.types import Labels, Notes, Sample, box_areas, renumber
 from rawdet_hf.data.labels.voc import read_voc
-from rawdet_hf.data.sample import Labels, Sample
 from rawdet_hf.data.sources.base import Entry, Source
 from rawdet_hf.sensor.reading import CAMERA_SUFFIXES, PICTURE_SUFFIXES, RAW_SUFFIXES, read_raw
 from rawdet_hf.utils.errors import RawDetError

@@ -11,8 +11,7 @@ import msgspec
 from rawdet_hf.data.labels import coco as annotations
 from rawdet_hf.data.labels.alignment import align, lies_across
 from rawdet_hf.data.labels.coco import LOW_SCORE, Box, as_path, make_labels, name_key, score_of, stated_size
-from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes, keep_inside, renumber
-from rawdet_hf.data.sample import Labels, Sample
+from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Labels, Notes, Sample, keep_inside, renumber
 from rawdet_hf.data.sources.base import Entry, Source
 from rawdet_hf.data.storage.info import SCENES_NOTE
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, read_raw

@@ -11,10 +11,8 @@ import numpy as np
 import torch
 
 from rawdet_hf.data.labels.alignment import fit_labels
-from rawdet_hf.data.labels.types import Notes
-from rawdet_hf.data.options import PrepareOptions
-from rawdet_hf.data.sample import Sample
-from rawdet_hf.data.simulation_options import SimulateOptions
+from rawdet_hf.data.labels.types import Notes, Sample
+from rawdet_hf.data.options import PrepareOptions, SimulateOptions
 from rawdet_hf.data.sources.base import Entry
 from rawdet_hf.data.sources.custom import CocoSource, Labelled, OwnSource, VocSource
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rawdet_hf.data.labels.types import xywh_to_corners
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import Labels, xywh_to_corners
 from rawdet_hf.data.storage.codec import Layout, ReadBytes, Window, decode_planes, encode_planes
 from rawdet_hf.frontends.settings import TIMES_OF_DAY
 from rawdet_hf.sensor.frame import RawFrame

@@ -11,7 +11,7 @@ from torchvision.ops import box_convert
 
 from rawdet_hf.frontends.batch import inside_frames
 from rawdet_hf.frontends.settings import QuantizerSettings
-from rawdet_hf.models.base import Losses, RawDetector, RawDetectorConfig
+from rawdet_hf.models.base import Losses, RawDetector, RawDetectorConfig, class_names_of, label_fields
 from rawdet_hf.models.frozen.adapters import Queries
 from rawdet_hf.models.frozen.class_names import own_class_names
 from rawdet_hf.models.frozen.stock import (
@@ -24,7 +24,6 @@ from rawdet_hf.models.frozen.stock import (
     picture_settings,
     pin,
 )
-from rawdet_hf.models.pretrained import class_names_of, label_fields
 from rawdet_hf.models.runtime import mapped_device, named_dtype
 from rawdet_hf.ops.set_prediction import set_loss
 from rawdet_hf.ops.structures import Detections, Targets

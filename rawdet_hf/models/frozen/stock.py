@@ -20,11 +20,11 @@ from transformers import (
 )
 from transformers.utils import CONFIG_NAME, cached_file
 
+from rawdet_hf.models.base import check_loaded, unloaded_weights
 from rawdet_hf.models.frozen.adapters import ClosedSetAdapter, OwlAdapter
 from rawdet_hf.models.frozen.grounding import GroundingAdapter
 from rawdet_hf.models.frozen.ties import check_ties, weight_files
 from rawdet_hf.models.layers.attention import use_lean_attention
-from rawdet_hf.models.pretrained import check_loaded, unloaded_weights
 from rawdet_hf.utils.errors import RawDetError
 
 PROMPTED = {

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rawdet_hf.models.kept import is_predicting, kept
+from rawdet_hf.models.layers.folding import absorb_norm, is_predicting, kept
 
 Layer = TypeVar("Layer", nn.Conv2d, nn.Linear)
 RARE_CLASS_BIAS = -math.log(99)  # a sigmoid starts at 0.01, so that background does not swamp the first steps
@@ -57,13 +57,6 @@ def conv_then_norm(conv: nn.Conv2d, norm: nn.BatchNorm2d, maps: Tensor) -> Tenso
     else:
         weights = absorb_norm(conv.weight, norm)
     return functional.conv2d(maps, *weights, conv.stride, conv.padding)
-
-
-def absorb_norm(kernel: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
-    """The kernel and bias of a bias-free convolution followed by `norm` under its running statistics."""
-    assert norm.running_mean is not None and norm.running_var is not None
-    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    return kernel * scale[:, None, None, None], norm.bias - norm.running_mean * scale
 
 
 def _cast(kernel: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:

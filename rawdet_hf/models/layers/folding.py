@@ -1,16 +1,43 @@
 """Layers that train with batch norms and parallel branches, and predict as one convolution."""
 
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from rawdet_hf.models.kept import forget_kept, is_predicting, kept
-from rawdet_hf.models.layers.basic import absorb_norm
-
+Derived = TypeVar("Derived")
+# Held outside the layers, so that nothing of it is saved, copied or moved with them.
+_KEPT: WeakKeyDictionary[nn.Module, tuple[Any, Any]] = WeakKeyDictionary()
 Activation = Literal["silu", "relu", "none"]
 _ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "none": nn.Identity}
+
+
+def is_predicting(layer: nn.Module) -> bool:
+    return not (torch.compiler.is_compiling() or layer.training or torch.is_grad_enabled())
+
+
+def kept(layer: nn.Module, parts: Iterable[nn.Module], maps: Tensor, make: Callable[[torch.dtype], Derived]) -> Derived:
+    """`make(dtype)` for the precision that `maps` are computed in, made anew only when a tensor of `parts` changes."""
+    device = maps.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else maps.dtype
+    tensors = (tensor for part in parts for tensor in (*part._parameters.values(), *part._buffers.values()))
+    state = dtype, [(t.data_ptr(), t.is_inference() or t._version) for t in tensors if t is not None]
+    entry = _KEPT.get(layer)
+    if entry is None or entry[0] != state:
+        entry = _KEPT[layer] = state, make(dtype)
+    return entry[1]
+
+
+def forget_kept(*_: Any) -> None:
+    """For writes that leave a version as it was: by a fused optimizer, by a batch norm, or through `.data`."""
+    _KEPT.clear()
+
+
+register_optimizer_step_post_hook(forget_kept)
 
 
 class FoldingLayer(nn.Module):
@@ -111,3 +138,10 @@ def fold_in_place(model: nn.Module) -> None:
 
 def _batch_norm(channels: int) -> nn.BatchNorm2d:
     return nn.BatchNorm2d(channels, eps=1e-3)
+
+
+def absorb_norm(kernel: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    """The kernel and bias of a bias-free convolution followed by `norm` under its running statistics."""
+    assert norm.running_mean is not None and norm.running_var is not None
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return kernel * scale[:, None, None, None], norm.bias - norm.running_mean * scale

@@ -3,9 +3,8 @@
 import numpy as np
 
 from rawdet_hf.sensor.bayer import colour_planes, photosites, split_planes, upright, upright_quad
-from rawdet_hf.sensor.formats.layout import STACKED_ORDER, Layout
+from rawdet_hf.sensor.formats.layout import STACKED_ORDER, Layout, check_pixels
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.sensor.limits import check_pixels
 from rawdet_hf.utils.errors import RawDetError
 
 AODRAW_WHITE = 255

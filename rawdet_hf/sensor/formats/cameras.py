@@ -8,9 +8,8 @@ import numpy as np
 import rawpy
 
 from rawdet_hf.sensor.bayer import BAYER_ORDERS, colour_planes, photosites, split_planes, upright, upright_quad
-from rawdet_hf.sensor.formats.layout import Layout
+from rawdet_hf.sensor.formats.layout import Layout, check_pixels
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.sensor.limits import check_pixels
 from rawdet_hf.utils.errors import RawDetError
 
 _EXIF_OF_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)

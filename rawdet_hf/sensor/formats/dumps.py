@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rawdet_hf.sensor.limits import check_pixels
+from rawdet_hf.sensor.formats.layout import check_pixels
 from rawdet_hf.utils.errors import RawDetError
 
 _COMPARED_PAIRS = 4096

@@ -1,4 +1,4 @@
-"""What a caller says about counts that do not describe themselves."""
+"""What a caller says about counts that do not describe themselves, and the largest input that is read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from rawdet_hf.utils.errors import RawDetError, unknown_name
 BlackLevel = float | Sequence[float] | np.ndarray
 # No filter has this order, but AODRaw's slices stack their planes so, and RAWDet-7's authors read Zurich so.
 STACKED_ORDER = "RGBG"
+MAX_PIXELS = 250_000_000
+MAX_FILE_BYTES = 4 * 2**30
 
 
 @dataclass
@@ -41,3 +43,15 @@ class Layout:
         if not 0 <= blacks.min() <= blacks.max() < white < np.inf:
             raise RawDetError(f"black level {blacks.max():g} with white level {white:g}; give 0 ≤ black < white")
         return blacks, white
+
+
+def check_pixels(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise RawDetError(f"{width}×{height} is over the limit of {MAX_PIXELS // 10**6} megapixels; crop or shrink it")
+
+
+def check_file_size(size: int) -> None:
+    if size == 0:
+        raise RawDetError("the file is empty; copy or download it again")
+    if size > MAX_FILE_BYTES:
+        raise RawDetError(f"the file is over the limit of {MAX_FILE_BYTES // 2**30} GiB; store one frame to a file")

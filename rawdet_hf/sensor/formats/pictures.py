@@ -8,9 +8,8 @@ from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
 from rawdet_hf.sensor.bayer import upright
 from rawdet_hf.sensor.formats.arrays import array_frame, srgb_frame
-from rawdet_hf.sensor.formats.layout import Layout
+from rawdet_hf.sensor.formats.layout import Layout, check_pixels
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.sensor.limits import check_pixels
 from rawdet_hf.utils.errors import RawDetError
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"

@@ -11,8 +11,16 @@ from scipy.optimize import linear_sum_assignment
 from rawdet_hf.data.labels.alignment import fit_labels
 from rawdet_hf.data.labels.coco import as_path, merge_names, name_key, read_coco
 from rawdet_hf.data.labels.relabelling import find_frame
-from rawdet_hf.data.labels.types import EVERY_CLASS, UNKNOWN_SIZE, Notes, box_areas, intersections, renumber, select
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import (
+    EVERY_CLASS,
+    UNKNOWN_SIZE,
+    Labels,
+    Notes,
+    box_areas,
+    intersections,
+    renumber,
+    select,
+)
 from rawdet_hf.utils.errors import RawDetError
 
 MIN_IOU = 0.5

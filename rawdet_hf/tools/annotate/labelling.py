@@ -15,10 +15,9 @@ from rawdet_hf.data.storage.descriptions import MODEL_LABELLED
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.inference.detect import FileResult, detect_files
 from rawdet_hf.inference.predictor import Predictor
-from rawdet_hf.sensor.finding import find_files
 from rawdet_hf.sensor.formats.arrays import srgb_frame
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, read_frame, read_picture
+from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, find_files, read_frame, read_picture
 from rawdet_hf.sensor.rendering import render
 from rawdet_hf.tools.annotate.sheets import is_sheet
 from rawdet_hf.utils.errors import RawDetError

@@ -13,8 +13,7 @@ from PIL import Image
 
 from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.data.labels.coco import as_path
-from rawdet_hf.data.labels.types import select, xywh_to_corners
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import Labels, select, xywh_to_corners
 from rawdet_hf.data.storage.descriptions import Description
 from rawdet_hf.sensor.rendering import render
 from rawdet_hf.tools.annotate.label_changes import pair_boxes

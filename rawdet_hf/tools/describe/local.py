@@ -22,9 +22,8 @@ from rawdet_hf.models.loading import read_config
 from rawdet_hf.models.runtime import DTYPES, choose_device, choose_precision
 from rawdet_hf.tools.describe.calls import Request
 from rawdet_hf.tools.describe.replies import Reply
-from rawdet_hf.utils.allocator import keep_freed_memory
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.memory import naming_memory
+from rawdet_hf.utils.memory import keep_freed_memory, naming_memory
 
 DEFAULT_TEMPERATURE = 0.5  # at 0 the second description would copy the first, and the ceiling would say nothing
 

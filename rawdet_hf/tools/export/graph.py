@@ -15,12 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from rawdet_hf.frontends.batch import group_id
-from rawdet_hf.models.base import RawDetector
+from rawdet_hf.models.base import RawDetector, class_names_of
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.detectors.dense import DenseDetector
 from rawdet_hf.models.detectors.yolo.base import Yolo
 from rawdet_hf.models.layers.folding import fold_in_place
-from rawdet_hf.models.pretrained import class_names_of
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.ops.anchors import PAD_MULTIPLE
 from rawdet_hf.utils.errors import RawDetError

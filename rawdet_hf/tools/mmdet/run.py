@@ -9,8 +9,8 @@ from transformers.utils import logging
 
 from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification, RawBackboneModel
 from rawdet_hf.models.backbones.weights import check_fit
+from rawdet_hf.models.base import label_fields
 from rawdet_hf.models.detectors.catalog import DETECTORS
-from rawdet_hf.models.pretrained import label_fields
 from rawdet_hf.models.saving.provenance import Provenance
 from rawdet_hf.tools.mmdet.authors_inputs import (
     AODRAW,

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rawdet_hf.data.labels.types import EVERY_CLASS
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import EVERY_CLASS, Labels
 from rawdet_hf.data.storage.info import COCO_AREA_RANGES
 from rawdet_hf.sensor.frame import RawFrame
 

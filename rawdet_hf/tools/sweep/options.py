@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from rawdet_hf.data.selection import DataOptions
+from rawdet_hf.data.options import DataOptions
 from rawdet_hf.frontends.settings import Curve, GammaMode, QuantizerSettings
 from rawdet_hf.utils.errors import unknown_name
 from rawdet_hf.utils.options import DeviceOptions, option, require_positive

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from tqdm.auto import tqdm
 
 from rawdet_hf.data.dataset import FrameDataset
-from rawdet_hf.data.sample import Sample
+from rawdet_hf.data.labels.types import Sample
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.frontends.settings import QuantizerSettings

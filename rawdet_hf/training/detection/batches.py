@@ -17,7 +17,7 @@ from rawdet_hf.sensor.resizing import fitted_size, flip_frame
 from rawdet_hf.training.detection.mosaic import Example, Mixer, canvas_size
 from rawdet_hf.training.devices import device_of
 from rawdet_hf.training.options import TrainOptions
-from rawdet_hf.training.uploads import Batch
+from rawdet_hf.training.task import Batch
 from rawdet_hf.utils.threads import default_workers, prefetched
 
 

@@ -1,23 +1,29 @@
 """The model and the processor that a recipe describes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from inspect import get_annotations
 from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
 import torch
+from torch import Tensor, nn
 from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING, AutoModelForObjectDetection, PreTrainedConfig
 
 from rawdet_hf.frontends.settings import QuantizerSettings
-from rawdet_hf.models.base import RawDetector, RawDetectorConfig
+from rawdet_hf.models.base import (
+    RawDetector,
+    RawDetectorConfig,
+    check_loaded,
+    class_names_of,
+    label_fields,
+    set_quantizer,
+)
 from rawdet_hf.models.detectors.catalog import DETECTORS
+from rawdet_hf.models.frozen.class_names import plain_name
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector, FrozenDetectorConfig
 from rawdet_hf.models.loading import naming_damage, read_config
-from rawdet_hf.models.pretrained import check_loaded, class_names_of, label_fields
 from rawdet_hf.models.processing import RawDetImageProcessor
-from rawdet_hf.models.requantizing import set_quantizer
-from rawdet_hf.training.class_rows import keep_shared_classes
 from rawdet_hf.training.options import Recipe
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 
@@ -140,3 +146,26 @@ def _config_fields(config_class: type, values: dict[str, Any]) -> dict[str, Any]
         except (msgspec.ValidationError, TypeError):
             raise RawDetError(f"the config field {name} cannot be {value!r}; it takes {hints[name]}") from None
     return checked
+
+
+@torch.no_grad()
+def keep_shared_classes(
+    model: nn.Module, trained: Mapping[str, Tensor], old_names: Sequence[str], new_names: Sequence[str]
+) -> None:
+    """Copies each shared class's rows of the layers named `classes`, and of the per-class `boxes` beside them."""
+    places = {plain_name(name): index for index, name in enumerate(old_names)}
+    targets = [index for index, name in enumerate(new_names) if plain_name(name) in places]
+    sources = [places[plain_name(new_names[index])] for index in targets]
+    own, old_count, new_count = model.state_dict(), len(old_names), len(new_names)
+    for name, new in own.items():
+        is_class_layer = name.split(".")[-2:] in (["classes", "weight"], ["classes", "bias"])
+        if not (targets and is_class_layer and name in trained) or new.shape[1:] != trained[name].shape[1:]:
+            continue
+        old = trained[name]
+        if (len(old), len(new)) != (old_count + 1, new_count + 1):  # anchors × classes
+            new.unflatten(0, (-1, new_count))[:, targets] = old.unflatten(0, (-1, old_count))[:, sources].to(new)
+            continue
+        new[[*targets, -1]] = old[[*sources, -1]].to(new)  # the background is last
+        old, new = (weights[name.replace(".classes.", ".boxes.")] for weights in (trained, own))
+        if (len(old), len(new)) == (4 * old_count, 4 * new_count):  # classes × 4
+            new.unflatten(0, (-1, 4))[targets] = old.unflatten(0, (-1, 4))[sources].to(new)

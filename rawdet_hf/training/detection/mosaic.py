@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rawdet_hf.data.sample import Labels
+from rawdet_hf.data.labels.types import Labels
 from rawdet_hf.data.storage.rows import time_of_day
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.training.options import Recipe

@@ -15,11 +15,11 @@ from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.inference.evaluate import check_protocol, predict_dataset, score_dataset
 from rawdet_hf.inference.predictor import Predictor
-from rawdet_hf.models.compiling import compile_dense_parts
 from rawdet_hf.models.frozen.detector import FrozenDetector
 from rawdet_hf.models.frozen.stock import recompute_activations
 from rawdet_hf.models.processing import RawDetImageProcessor
-from rawdet_hf.reports.examples import draw_examples
+from rawdet_hf.models.runtime import compile_dense_parts
+from rawdet_hf.reports.run import draw_examples
 from rawdet_hf.training.detection.batches import DetectionBatches
 from rawdet_hf.training.detection.build import new_model, new_processor
 from rawdet_hf.training.detection.finite_differences import Probed

@@ -13,7 +13,7 @@ from rawdet_hf.training.devices import device_of
 from rawdet_hf.training.pretraining.crops import erase, rand_augment, random_crop, read_planes
 from rawdet_hf.training.pretraining.images import NO_CLASS, Picture, PictureSet, PictureStream
 from rawdet_hf.training.pretraining.options import PretrainOptions
-from rawdet_hf.training.uploads import Batch
+from rawdet_hf.training.task import Batch
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.threads import default_workers, prefetched
 

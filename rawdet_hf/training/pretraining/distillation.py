@@ -13,7 +13,7 @@ from transformers.utils import ModelOutput
 
 from rawdet_hf.models.backbones.model import RawBackboneConfig
 from rawdet_hf.models.backbones.model import RawBackboneForImageClassification as Classifier
-from rawdet_hf.models.pretrained import label_fields
+from rawdet_hf.models.base import label_fields
 from rawdet_hf.sensor.unprocessing import synthesize
 from rawdet_hf.training.pretraining.options import PretrainRecipe
 from rawdet_hf.training.pretraining.teachers import class_indices, counts_batch, picture_batch

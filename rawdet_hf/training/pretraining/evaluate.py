@@ -1,6 +1,7 @@
 """How a backbone holds up as simulated exposures get darker and noisier (AODRaw, Figures 5 and 6)."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -11,15 +12,21 @@ from accelerate import Accelerator
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from rawdet_hf.frontends.auto import DISPLAY_GAMMA
+from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
 from rawdet_hf.models.backbones.model import RawBackboneForImageClassification as Classifier
-from rawdet_hf.models.runtime import autocast
+from rawdet_hf.models.base import set_quantizer
+from rawdet_hf.models.loading import reconfigure
+from rawdet_hf.models.processing import RawDetImageProcessor
+from rawdet_hf.models.runtime import autocast, choose_device, choose_precision
 from rawdet_hf.sensor.exposures import Exposures
 from rawdet_hf.sensor.unprocessing import synthesize
 from rawdet_hf.training.pretraining.crops import fixed_crop, plan_fixed_crops, read_planes
-from rawdet_hf.training.pretraining.images import NO_CLASS, Picture, PictureSet
-from rawdet_hf.training.pretraining.teachers import class_indices, counts_batch, picture_batch
+from rawdet_hf.training.pretraining.images import NO_CLASS, Picture, PictureSet, open_pictures
+from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, counts_batch, load_teacher, picture_batch
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.memory import Halving
+from rawdet_hf.utils.memory import Halving, keep_freed_memory
 from rawdet_hf.utils.threads import default_workers, prefetched
 
 # Brightness and noise level. The paper's curves run from 80 to 791, and from 1 to 10.
@@ -109,3 +116,46 @@ def _load(side: int, job: Job) -> tuple[int, Sequence[np.ndarray], list[int]]:
 def _batched(crops: Iterable[tuple[Picture, int]]) -> Iterator[list[tuple[Picture, int]]]:
     remaining = iter(crops)
     return iter(lambda: list(islice(remaining, BATCH_SIZE)), [])
+
+
+def evaluate_backbone(
+    source: str,
+    data: str,
+    *,
+    streaming: bool = False,
+    crops: int | None = None,
+    short_side: int | None = None,
+    device: str | None = None,
+    precision: str = "auto",
+    **changes: Any,
+) -> dict[str, Any]:
+    """Scores on the pictures that pre-training holds out of `data`. `changes` are `curve`, `bits` and `gamma`."""
+    chosen = choose_device(device)
+    if chosen.type == "cpu":
+        keep_freed_memory()
+    pictures = open_pictures(data, streaming)
+    student, teacher = _student_and_teacher(source)
+    reconfigure(student, RawDetImageProcessor(), **changes)
+    student.config.image_size = short_side or student.config.image_size
+    precision = choose_precision(precision, chosen)
+    metrics = measure_robustness(student.to(chosen), teacher.to(chosen), pictures, precision, crops)
+    settings = {"model": source, "teacher": teacher.config.teacher, "short_side": student.config.image_size}
+    return metrics | {"settings": settings | {"precision": precision, **asdict(student.quantizer.settings)}}
+
+
+def _student_and_teacher(source: str) -> tuple[Any, Classifier]:
+    if peek_config(source).get("model_type") != RAW_BACKBONE:
+        student, teacher = (load_teacher(TEACHERS.get(source.lower(), source)) for _ in range(2))
+        set_quantizer(student, QuantizerSettings("gamma", None, DISPLAY_GAMMA, learn_gamma=False), keep_learned=False)
+        return student, teacher
+    student, report = Classifier.from_pretrained(source, dtype="float32", output_loading_info=True)
+    if report["missing_keys"]:
+        raise RawDetError(
+            f"{source} lacks the weight {min(report['missing_keys'])}, so it predicts no class; "
+            "score a backbone that has its classifier, or a detector trained from this one"
+        )
+    config = student.config
+    teacher = load_teacher(config.teacher or TEACHERS.get(config.backbone, config.backbone), config.backbone)
+    if student.head_for_teacher.out_features != teacher.config.num_labels:
+        raise RawDetError(f"{source} has other classes than {teacher.config.teacher}; set `teacher` in its config.json")
+    return student, teacher

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rawdet_hf.data.sources.base import spread
+from rawdet_hf.data.sources.base import Listing, spread
 from rawdet_hf.data.sources.custom import split_named
-from rawdet_hf.data.sources.listing import Listing
 from rawdet_hf.data.storage.info import INFO_FILE
 from rawdet_hf.hub.connection import why_not_fetched
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES

@@ -14,7 +14,7 @@ from support.downloads import prepared, write_rawdet7
 from rawdet_hf import RawDetError, open_dataset
 from rawdet_hf.cli.main import main
 from rawdet_hf.data.build import writer as writing
-from rawdet_hf.data.folder import OutputFolder
+from rawdet_hf.data.build.writer import OutputFolder
 from rawdet_hf.data.sources.rawdet7 import RawDet7Source
 from rawdet_hf.data.storage.shards import ShardWriter
 

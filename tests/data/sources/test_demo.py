@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from rawdet_hf.data.scenes_street import FIGURES, HEIGHT, WIDTH, _draw_figure, draw_street
-from rawdet_hf.data.sources.demo import CAMERAS, write_scenes
+from rawdet_hf.data.sources.demo import CAMERAS, FIGURES, HEIGHT, WIDTH, _draw_figure, draw_street, write_scenes
 from rawdet_hf.sensor.reading import read_frame, read_picture
 from rawdet_hf.utils.errors import RawDetError
 

@@ -9,9 +9,9 @@ import pytest
 import rawpy
 from PIL import Image, ImageOps
 
-from rawdet_hf.sensor import limits
 from rawdet_hf.sensor.bayer import BAYER_ORDERS, photosites
 from rawdet_hf.sensor.dng import write_dng
+from rawdet_hf.sensor.formats import layout as limits
 from rawdet_hf.sensor.protocols import get_protocol
 from rawdet_hf.sensor.reading import read_raw
 from rawdet_hf.utils.errors import RawDetError

@@ -10,7 +10,7 @@ from support.training import arguments
 
 import rawdet_hf
 from rawdet_hf.cli.main import main
-from rawdet_hf.data import selection
+from rawdet_hf.data import options as selection
 from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.tools.sweep import run as sweep
 from rawdet_hf.training.detection import pseudo_labels as self_labelling

@@ -11,10 +11,9 @@ from rawdet_hf.models.detectors.yolo.blocks import LevelHead, PathAggregation, P
 from rawdet_hf.models.layers.basic import RARE_CLASS_BIAS
 from rawdet_hf.models.layers.folding import ConvUnit
 from rawdet_hf.ops.assignment import matched_classes
-from rawdet_hf.ops.boxes import iou, take
+from rawdet_hf.ops.boxes import distance_iou, iou, take
 from rawdet_hf.ops.dynamic_assignment import Grid, assign_softly
 from rawdet_hf.ops.losses import divided, mean_over_ranks, quality_focal_loss
-from rawdet_hf.ops.penalised_iou import distance_iou
 from rawdet_hf.ops.structures import Targets
 
 KERNELS = (3, 5, 7, 9)  # at strides 4, 8, 16 and 32

@@ -17,10 +17,9 @@ from rawdet_hf.models.detectors.yolo.blocks import (
     tower,
 )
 from rawdet_hf.models.layers.folding import ConvUnit
-from rawdet_hf.ops.boxes import take
+from rawdet_hf.ops.boxes import complete_iou, take
 from rawdet_hf.ops.dynamic_assignment import Grid, assign_aligned
 from rawdet_hf.ops.losses import distribution_focal_loss, divided, mean_over_ranks
-from rawdet_hf.ops.penalised_iou import complete_iou
 from rawdet_hf.ops.structures import Targets
 
 BINS = 16  # a side lies 0 to 15 strides from its anchor
