@@ -119,7 +119,7 @@ def run(values: dict[str, Any]) -> None:
     pictures = options.pictures()
     describing, judging = options.backends()
     with open_caller(options.out / CALLS_FILE) as caller:
-        digests, scales = track.survey(pictures, options.out)
+        digests, scales = track.mark_pictures(pictures, options.out)
         describer = Describer(describing, caller, pictures, digests, options.temperature, options.ask or "list")
         judge = Judge(judging, caller, options.judge_temperature) if judging else None
         if options.ask is None and options.endpoint is None:
@@ -130,8 +130,8 @@ def run(values: dict[str, Any]) -> None:
         track.announce(describer, judge)
         if options.dry_run:
             return
-        objects = track.describe(describer)
-        track.score(objects, judge)
+        objects = track.collect_captions(describer)
+        track.score_captions(objects, judge)
         recorded = ("seed", "max_marks", "temperature", "judge_temperature", "max_tokens")
         settings = {name: value for name, value in asdict(options).items() if name in recorded} | {"scales": scales}
         write_results(options.out, options.json, options.data, objects, describer, judge, settings)

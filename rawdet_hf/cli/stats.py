@@ -26,7 +26,7 @@ class Options:
 def run(values: dict[str, Any]) -> None:
     options = from_values(Options, values)
     from rawdet_hf.data.storage.info import INFO_FILE
-    from rawdet_hf.tools.stats.run import label_files, survey, write_report
+    from rawdet_hf.tools.stats.run import label_files, survey, write_survey
     from rawdet_hf.tools.stats.tables import statistics_tables
 
     inputs = {path.resolve() for path in (*label_files(options.source), options.source / INFO_FILE)}
@@ -44,5 +44,5 @@ def run(values: dict[str, Any]) -> None:
     if options.json:
         write_json(options.json, result.statistics)
     if options.out:
-        write_report(result, options.out)
+        write_survey(result, options.out)
     print(f"\nPlots are in {options.out}" if options.out else "\nAdd --out DIR for plots", file=sys.stderr)

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rawdet_hf.frontends.batch import group_id
+from rawdet_hf.data.labels.types import clip_boxes, scale_boxes
+from rawdet_hf.frontends.batch import RawBatch, group_id
 from rawdet_hf.sensor.frame import RawFrame
 
 # Box counts are padded to a multiple of this, so that a compiled step meets few shapes.
@@ -31,16 +32,27 @@ def batch_frames(frames: Sequence[RawFrame], size_divisor: int) -> dict[str, Ten
     }
 
 
+def raw_batch(frames: Sequence[RawFrame], device: torch.device | str = "cpu") -> RawBatch:
+    """What a quantizer takes."""
+    inputs = {name: tensor.to(device) for name, tensor in batch_frames(frames, 1).items()}
+    return RawBatch(inputs.pop("pixel_values"), **inputs)
+
+
 def batch_labels(frames: Sequence[RawFrame], boxes: Sequence[np.ndarray], classes: Sequence[np.ndarray]) -> Tensor:
     """B×G×5, from boxes in each frame's full-size pixels to its planes' pixels. Boxes left empty are dropped."""
     labels = np.zeros((len(frames), _round_up(max(1, *map(len, boxes)), BOX_COUNT_STEP), 5), np.float32)
     labels[..., 4] = -1
     for rows, frame, frame_boxes, frame_classes in zip(labels, frames, boxes, classes, strict=True):
-        limits = np.tile(frame.planes.shape[:0:-1], 2)  # w, h, w, h
-        scaled = (frame_boxes * (limits / np.tile(frame.size[::-1], 2))).clip(0, limits)
+        scaled = boxes_on_planes(frame_boxes, frame)
         kept = (scaled[:, 2:] > scaled[:, :2]).all(1)
         rows[: kept.sum()] = np.column_stack([scaled, frame_classes])[kept]
     return torch.from_numpy(labels)
+
+
+def boxes_on_planes(boxes: np.ndarray, frame: RawFrame) -> np.ndarray:
+    """From pixels of the frame's full size to those of its planes, and cut to them."""
+    size = frame.planes.shape[1:]
+    return clip_boxes(scale_boxes(boxes, frame.size, size), size)
 
 
 def pinned(inputs: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from rawdet_hf.data.sources.base import spread
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
 from rawdet_hf.data.storage.codec import ReadBytes
 from rawdet_hf.data.storage.info import DatasetInfo, index_path, shard_path
-from rawdet_hf.data.storage.rows import Row, read_frame, read_labels, time_of_day
+from rawdet_hf.data.storage.rows import Row, decode_frame, read_labels, time_of_day
 from rawdet_hf.data.storage.store import Store, open_store
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.protocols import get_protocol
@@ -66,9 +66,9 @@ class FrameDataset:
         if self.config == "srgb":
             frame = read_picture(bytes(read(0, row["stop"] - row["start"])), protocol=self.info.protocol)
         elif self.info.tiling and [row["height"] // 2, row["width"] // 2] == row["shape"][1:]:
-            return read_frame(row, read, (top // 2, left // 2, (top + height) // 2, (left + width) // 2))
+            return decode_frame(row, read, (top // 2, left // 2, (top + height) // 2, (left + width) // 2))
         else:
-            frame = read_frame(row, read)
+            frame = decode_frame(row, read)
         return crop_frame(frame, top, left, height, width) if self.info.tiling else frame
 
 

@@ -11,7 +11,9 @@ from torch import Tensor
 from transformers import BaseImageProcessor, BatchFeature
 
 from rawdet_hf.data.collate import batch_frames, batch_labels
+from rawdet_hf.data.labels.types import xywh_to_corners
 from rawdet_hf.models.saving.mixins import PublishableProcessor
+from rawdet_hf.ops.boxes import clip, extents
 from rawdet_hf.sensor.demosaic import demosaic, demosaic_resized
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.protocols import Protocol, get_protocol
@@ -165,8 +167,8 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
         sizes = outputs.image_sizes if target_sizes is None else torch.as_tensor(target_sizes)
         if len(sizes) != len(outputs.boxes):
             raise RawDetError(f"got {len(sizes)} target sizes for {len(outputs.boxes)} frames; pass one for each")
-        limits, inputs = (size.to(outputs.boxes).flip(1).repeat(1, 2)[:, None] for size in (sizes, outputs.image_sizes))
-        boxes = (outputs.boxes * (limits / inputs)).clamp(min=0).minimum(limits)
+        sizes, inputs = sizes.to(outputs.boxes), outputs.image_sizes.to(outputs.boxes)
+        boxes = clip(outputs.boxes * extents(sizes / inputs), sizes)
         kept = (outputs.scores > threshold) & (outputs.class_labels >= 0)
         return [
             {"scores": scores[keep], "labels": labels[keep], "boxes": frame_boxes[keep]}
@@ -190,4 +192,4 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
             raise RawDetError(
                 f"category_id {unknown[0]} is not in the model's id2label; number classes from 0, as there"
             )
-        return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), classes
+        return xywh_to_corners(boxes), classes

@@ -18,7 +18,7 @@ from rawdet_hf.utils.files import staged
 
 SCORES = ("AP", "AP50", "AP75")
 _IMPLIED = ("detector", "backbone", "recipe", "epochs", "gamma")  # by other columns
-Row = dict[str, Any]
+TableRow = dict[str, Any]
 _Score = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
@@ -35,14 +35,14 @@ class _Metrics(_Group):
 
 
 @dataclass(frozen=True)
-class Result:
+class ComparedRun:
     name: str
     facts: dict[str, str]  # what may differ between results
     settings: dict[str, str]  # all the others, of training and scoring
     metrics: _Metrics
 
 
-def read_results(paths: Sequence[Path]) -> list[Result]:
+def read_results(paths: Sequence[Path]) -> list[ComparedRun]:
     """From run folders or files of `rawdet evaluate --json`. Any setting in which they differ becomes a fact."""
     results = [_read_result(path) for path in dict.fromkeys(paths)]
     values = defaultdict(set)
@@ -56,7 +56,7 @@ def read_results(paths: Sequence[Path]) -> list[Result]:
     ]
 
 
-def _read_result(path: Path) -> Result:
+def _read_result(path: Path) -> ComparedRun:
     file = path / "metrics.json" if path.is_dir() else path
     if not file.is_file():
         raise RawDetError(f"{path} holds no scores; name a finished run, or a file of `rawdet evaluate --json`")
@@ -85,15 +85,15 @@ def _read_result(path: Path) -> Result:
     others = {name: value for name, value in others.items() if name not in (*facts, *_IMPLIED)}
     if provenance.settings and "base_model" not in config:
         others["started from"] = shown(provenance.settings.get("model"))
-    return Result(str(path), {name: shown(value) for name, value in facts.items()}, others, metrics)
+    return ComparedRun(str(path), {name: shown(value) for name, value in facts.items()}, others, metrics)
 
 
-def shared_facts(results: Sequence[Result]) -> dict[str, str]:
+def shared_facts(results: Sequence[ComparedRun]) -> dict[str, str]:
     first = results[0].facts
     return {name: value for name, value in first.items() if all(result.facts[name] == value for result in results)}
 
 
-def table(results: Sequence[Result], every_column: bool = False) -> list[Row]:
+def table(results: Sequence[ComparedRun], every_column: bool = False) -> list[TableRow]:
     """The facts that differ, and the scores."""
     hidden = {} if every_column else shared_facts(results)
     return [
@@ -104,14 +104,14 @@ def table(results: Sequence[Result], every_column: bool = False) -> list[Row]:
     ]
 
 
-def caution(results: Sequence[Result]) -> str | None:
+def caution(results: Sequence[ComparedRun]) -> str | None:
     differing = [name for name in ("protocol", "dataset", "split", "frames") if name not in shared_facts(results)]
     if not differing:
         return None
     return f"These results differ in {' and '.join(differing)}, so their overall scores do not measure the same thing."
 
 
-def write_csv(target: Path, results: Sequence[Result]) -> None:
+def write_csv(target: Path, results: Sequence[ComparedRun]) -> None:
     """Every column, with each sensor's and condition's AP. The mark lets spreadsheets read it as UTF-8."""
     groups = {name: None for result in results for name in result.metrics.per_group}
     rows = [

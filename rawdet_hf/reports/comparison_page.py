@@ -12,14 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rawdet_hf.frontends.settings import Curve
-from rawdet_hf.reports.comparison import SCORES, Result, caution, shared_facts, table
+from rawdet_hf.reports.comparison import SCORES, ComparedRun, caution, shared_facts, table
 from rawdet_hf.reports.pages import embedded, shown, write_page
 
 Bars = Mapping[str, Mapping[str, Sequence[float]]]  # series → place on the axis → its scores
 _CURVES = get_args(Curve)
 
 
-def write_comparison(target: Path, results: Sequence[Result], metric: str = "AP") -> None:
+def write_comparison(target: Path, results: Sequence[ComparedRun], metric: str = "AP") -> None:
     shared, plots = shared_facts(results), {}
     with rc_context({"text.parse_math": False}):  # names are users' text
         if not {"curve", "bits"} <= shared.keys():
@@ -40,7 +40,7 @@ def write_comparison(target: Path, results: Sequence[Result], metric: str = "AP"
     )
 
 
-def quantizer_figure(results: Sequence[Result], metric: str) -> Figure:
+def quantizer_figure(results: Sequence[ComparedRun], metric: str) -> Figure:
     """A panel for each model and data. Results that share a bar, such as seeds, are dots around their mean."""
     apart = [name for name in results[0].facts if name not in (*shared_facts(results), "curve", "bits", "γ", "seed")]
     panels = defaultdict(list)
@@ -60,7 +60,7 @@ def quantizer_figure(results: Sequence[Result], metric: str) -> Figure:
     return figure
 
 
-def group_figure(results: Sequence[Result], metric: str) -> Figure:
+def group_figure(results: Sequence[ComparedRun], metric: str) -> Figure:
     """Each result's bar on each sensor: training on all of them, beside training on one."""
     bars = {}
     for result in results:
@@ -76,7 +76,7 @@ def group_figure(results: Sequence[Result], metric: str) -> Figure:
     return figure
 
 
-def _depth(result: Result) -> tuple[float, str]:
+def _depth(result: ComparedRun) -> tuple[float, str]:
     """A result's order on the axis, and the name of its place."""
     if result.facts["curve"] == "srgb":
         return np.inf, "sRGB"

@@ -18,7 +18,7 @@ from rawdet_hf.utils.files import staged
 
 PANELS = {"loss": "Loss", "gamma": "γ", "held_out": "Held-out frames", "learning_rate": "Learning rate"}
 MAX_POINTS = 100
-History = Sequence[Mapping[str, float]]
+History = list[dict[str, float]]  # one row for each step
 EXAMPLES = 8
 EXTREMES = 4
 SHOWN_SCORE = 0.3

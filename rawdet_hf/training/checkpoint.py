@@ -11,9 +11,9 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import nn
 
+from rawdet_hf.reports.run import History
 from rawdet_hf.training.batch_norms import running_statistics
 from rawdet_hf.training.run_folder import RunFolder
-from rawdet_hf.training.task import History
 from rawdet_hf.utils.errors import RawDetError
 
 

@@ -12,6 +12,7 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
+from rawdet_hf.reports.run import History
 from rawdet_hf.training.accumulation import Accumulation
 from rawdet_hf.training.batch_norms import share_statistics, synchronise_batch_norms
 from rawdet_hf.training.checkpoint import Checkpoint
@@ -20,7 +21,7 @@ from rawdet_hf.training.memory import choose_passes, memory_remedy
 from rawdet_hf.training.optimizer import WeightAverage, build_optimizer, rate_share
 from rawdet_hf.training.options import Optimization
 from rawdet_hf.training.run_folder import RunFolder
-from rawdet_hf.training.task import History, Task
+from rawdet_hf.training.task import Task
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.memory import naming_memory
 

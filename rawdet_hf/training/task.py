@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-History = list[dict[str, float]]  # one row for each step
+from rawdet_hf.reports.run import History
 
 
 class Batch(NamedTuple):

@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves nothing half-written."""
+"""Reading users' files, and writing so that a failure leaves nothing half-written."""
 
 import json
 import os
@@ -9,7 +9,27 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
+import msgspec
+
 from rawdet_hf.utils.errors import RawDetError
+
+MAX_TEXT_BYTES = 2 << 30
+
+
+def read_bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise RawDetError(f"{path}: no such file; check the path")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise RawDetError(f"{path}: such a file can hold {MAX_TEXT_BYTES >> 30} GiB at most; split it")
+    return path.read_bytes()
+
+
+def read_json(path: Path, kind: type = object) -> Any:
+    content = read_bytes(path)
+    try:
+        return msgspec.convert(json.loads(content), kind)
+    except (ValueError, RecursionError) as error:
+        raise RawDetError(f"{path}: not valid JSON ({error}); repair it, or write it again as UTF-8") from None
 
 
 @contextmanager

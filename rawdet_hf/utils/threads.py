@@ -1,9 +1,9 @@
-"""Makes batches ahead of the step that needs them."""
+"""Loads in threads, ahead of whatever needs the results."""
 
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -13,13 +13,16 @@ MAX_DEFAULT_WORKERS = 8
 _this_thread = threading.local()
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_workers(processes: int = 1) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(MAX_DEFAULT_WORKERS, cores // processes - 1))
+    return max(1, min(MAX_DEFAULT_WORKERS, cores() // processes - 1))
 
 
-def prefetched(load: Callable[[Job], Result], jobs: Iterable[Job], workers: int) -> Iterator[Result]:
-    """`map(load, jobs)`, at most `workers` + 1 results ahead.
+def prefetched(load: Callable[[Job], Result], jobs: Iterable[Job], workers: int, ahead: int = 0) -> Generator[Result]:
+    """`map(load, jobs)`, with `workers` results waiting, or `ahead` if that is more.
 
     Threads suffice, as decoding and resizing release the GIL. Unlike worker processes they copy no batch,
     share one index of the dataset, and cannot hang in LibRaw after a fork.
@@ -32,7 +35,7 @@ def prefetched(load: Callable[[Job], Result], jobs: Iterable[Job], workers: int)
             pending.append(pool.submit(load, job))
             if not number:
                 wait(pending)  # alone, or it would share the connection with the downloads of all later jobs
-            if len(pending) > workers:
+            if len(pending) > max(workers, ahead):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

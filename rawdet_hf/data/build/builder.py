@@ -15,7 +15,7 @@ from datasets import ClassLabel, Features, List, Value
 from imagecodecs import PNG, png_encode
 from PIL import Image
 
-from rawdet_hf.data.build.quantized import UNQUANTIZED, FrameQuantizer, Recipe, config_name, quantizer_recipe
+from rawdet_hf.data.build.quantized import UNQUANTIZED, FrameQuantizer, StoredQuantizer, config_name, stored_quantizer
 from rawdet_hf.data.labels.alignment import fit_labels
 from rawdet_hf.data.labels.types import Labels, Notes, Sample, rescale
 from rawdet_hf.data.options import PrepareOptions
@@ -43,7 +43,7 @@ class RawDatasetConfig(datasets.BuilderConfig):
 class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
     """As a stock builder it serves the first of `options.configs`; `prepare` takes them all from one decoding.
 
-    `recipes` replaces what `options` says about those quantized configs.
+    `kept` replaces what `options` says about those quantized configs.
     """
 
     BUILDER_CONFIG_CLASS = RawDatasetConfig
@@ -52,21 +52,21 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
     def __init__(
         self,
         options: PrepareOptions,
-        recipes: Mapping[str, Recipe] | None = None,
+        kept: Mapping[str, StoredQuantizer] | None = None,
         make_source: Callable[[PrepareOptions], Source] | None = None,
         **kwargs: Any,
     ) -> None:
         self.configs = tuple(dict.fromkeys(config_name(name) for name in options.configs or ("raw",)))
         protocol = options.protocol or "calibrated"
-        self.recipes = {
-            name: (recipes or {}).get(name) or quantizer_recipe(name, options.gamma, options.log_range, protocol)
+        self.stored = {
+            name: (kept or {}).get(name) or stored_quantizer(name, options.gamma, options.log_range, protocol)
             for name in self.configs
             if name not in UNQUANTIZED
         }
         self.source = (make_source or SOURCES[options.dataset])(replace(options, configs=self.configs))
         if not self.source.splits:
             raise RawDetError(f"{options.source}: its label files list no frames; check that they are the right ones")
-        self.quantizers = {name: FrameQuantizer(recipe) for name, recipe in self.recipes.items()}
+        self.quantizers = {name: FrameQuantizer(stored) for name, stored in self.stored.items()}
         inputs = self.fingerprint(self.configs[0], [entry for split in self.source.splits.values() for entry in split])
         super().__init__(dataset_name=options.dataset, config_name=self.configs[0], inputs=inputs, **kwargs)
 
@@ -131,7 +131,7 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
         """Changes with anything that the rows of these entries are made from."""
         source, options = self.source, self.source.options
         settings = (
-            FORMAT_VERSION, config, self.recipes.get(config), source.protocol.name, source.short_side,
+            FORMAT_VERSION, config, self.stored.get(config), source.protocol.name, source.short_side,
             source.class_names, source.is_demosaiced, options.shape, options.cfa, options.black_level,
             options.white_level, source.simulation,
         )  # fmt: skip

@@ -13,12 +13,12 @@ from typing import Any
 import msgspec
 
 from rawdet_hf.data.build.builder import RawDatasetBuilder
-from rawdet_hf.data.build.quantized import UNQUANTIZED, Recipe, config_name
-from rawdet_hf.data.build.writer import Batch, OutputFolder, plan_batches, write_batches
+from rawdet_hf.data.build.quantized import UNQUANTIZED, StoredQuantizer, config_name
+from rawdet_hf.data.build.writer import OutputFolder, ShardGroup, plan_groups, write_groups
 from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes
 from rawdet_hf.data.options import CONTENT_OPTIONS, DEFAULT_CONFIGS, PrepareOptions, SimulateOptions
 from rawdet_hf.data.sources.base import Entry, Listing, Source
-from rawdet_hf.data.sources.simulated import SimulatedCoco, SimulatedVoc, describe
+from rawdet_hf.data.sources.simulated import SimulatedCoco, SimulatedVoc, simulation_record
 from rawdet_hf.data.storage.info import FORMAT_VERSION, SIMULATED, SRGB_NOTE, DatasetInfo, index_path
 from rawdet_hf.data.storage.shards import build_index
 from rawdet_hf.utils.errors import RawDetError
@@ -30,16 +30,16 @@ SHARED_OPTIONS = ("source", "out", "configs", "gamma", "short_side", "limit", "s
 def prepare(options: PrepareOptions, make_source: Callable[[PrepareOptions], Source] | None = None) -> Path:
     """Writes the dataset, or what it lacks, and returns its folder. Reports on standard error."""
     folder = OutputFolder(options.folder)
-    options, recipes = _continue_from(folder.previous, options)
+    options, kept = _continue_from(folder.previous, options)
     with folder.claimed():
-        builder = RawDatasetBuilder(options, recipes, make_source, cache_dir=str(folder.waiting / "cache"))
+        builder = RawDatasetBuilder(options, kept, make_source, cache_dir=str(folder.waiting / "cache"))
         _check_nothing_is_lost(folder, builder.source)
-        batches = plan_batches(builder, folder)
-        _check_disk(folder.path, builder.source, batches)
+        groups = plan_groups(builder, folder)
+        _check_disk(folder.path, builder.source, groups)
         try:
-            write_batches(builder, folder, batches)
-            skipped = _check_failures(batches, options, folder.previous.skipped if folder.previous else ())
-            info = _publish(folder, builder, batches, skipped)
+            write_groups(builder, folder, groups)
+            skipped = _check_failures(groups, options, folder.previous.skipped if folder.previous else ())
+            info = _publish(folder, builder, groups, skipped)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
@@ -51,7 +51,9 @@ def prepare(options: PrepareOptions, make_source: Callable[[PrepareOptions], Sou
     return folder.path
 
 
-def _continue_from(previous: DatasetInfo | None, options: PrepareOptions) -> tuple[PrepareOptions, dict[str, Recipe]]:
+def _continue_from(
+    previous: DatasetInfo | None, options: PrepareOptions
+) -> tuple[PrepareOptions, dict[str, StoredQuantizer]]:
     """A folder keeps its configs. A call that adds one also keeps the folder's value of each option left out."""
     typed = [config_name(name) for names in options.configs for name in names.split(",") if name]
     if options.gamma is not None and not any("gamma" in name for name in typed):
@@ -66,8 +68,8 @@ def _continue_from(previous: DatasetInfo | None, options: PrepareOptions) -> tup
         options = replace(options, **{name: getattr(before, name) for name in left_out})
     names = typed or DEFAULT_CONFIGS
     redefined = [name for name in names if options.gamma is not None or "gamma" not in name]
-    recipes = {name: recipe for name, recipe in previous.quantizers.items() if name not in redefined}
-    return replace(options, configs=(*previous.configs, *names)), recipes
+    kept = {name: stored for name, stored in previous.quantizers.items() if name not in redefined}
+    return replace(options, configs=(*previous.configs, *names)), kept
 
 
 def _check_nothing_is_lost(folder: OutputFolder, source: Source) -> None:
@@ -82,8 +84,8 @@ def _check_nothing_is_lost(folder: OutputFolder, source: Source) -> None:
         )
 
 
-def _check_disk(folder: Path, source: Source, batches: list[Batch]) -> None:
-    needed = sum(_bytes_of(entry, config, source) for b in batches for config in b.missing for entry in b.entries)
+def _check_disk(folder: Path, source: Source, groups: list[ShardGroup]) -> None:
+    needed = sum(_bytes_of(entry, config, source) for g in groups for config in g.missing for entry in g.entries)
     free = shutil.disk_usage(folder).free
     _say(f"{folder}: needs about {needed / 1e9:.2f} GB, and {free / 1e9:.1f} GB are free")
     if needed / 2 > free:  # dark or smooth frames can take half the estimate
@@ -101,16 +103,18 @@ def _bytes_of(entry: Entry, config: str, source: Source) -> float:
     return pixels * (0.8 if config == "srgb" else bytes_per_count * (3 if source.is_demosaiced else 4))
 
 
-def _check_failures(batches: list[Batch], options: PrepareOptions, skipped_before: tuple[str, ...]) -> tuple[str, ...]:
-    receipts = [receipt for batch in batches for _, receipt in batch.written.values()]
+def _check_failures(
+    groups: list[ShardGroup], options: PrepareOptions, skipped_before: tuple[str, ...]
+) -> tuple[str, ...]:
+    receipts = [receipt for group in groups for _, receipt in group.written.values()]
     failures = tuple(dict.fromkeys(" ".join(failure.split()) for receipt in receipts for failure in receipt.failures))
     if not failures:
         return ()
     remedy = "; --skip-unreadable finishes without what cannot be read"
-    empty = [name for name in batches[0].written if not any(batch.written[name][1].lengths for batch in batches)]
+    empty = [name for name in groups[0].written if not any(group.written[name][1].lengths for group in groups)]
     if empty:
         remedy = ""
-        for path in {batch.written[name][0] for batch in batches for name in empty}:
+        for path in {group.written[name][0] for group in groups for name in empty}:
             path.unlink()  # they hold no row, so there is nothing to resume
     elif options.skip_unreadable or set(failures) <= set(skipped_before):
         _say("\n".join(f"skipped {failure}" for failure in failures))
@@ -125,39 +129,39 @@ def _check_failures(batches: list[Batch], options: PrepareOptions, skipped_befor
 
 
 def _publish(
-    folder: OutputFolder, builder: RawDatasetBuilder, batches: list[Batch], skipped: tuple[str, ...]
+    folder: OutputFolder, builder: RawDatasetBuilder, groups: list[ShardGroup], skipped: tuple[str, ...]
 ) -> DatasetInfo:
     source, configs = builder.source, builder.configs
     main = min(configs, key=lambda name: (name != "raw", name == "srgb"))  # whose rows and notes are reported
     rows = Notes()
     notes = Notes(source.notes)
-    for batch in batches:
-        rows[batch.split] += len(batch.written[main][1].lengths)
-        notes.update(batch.written[main][1].notes)
+    for group in groups:
+        rows[group.split] += len(group.written[main][1].lengths)
+        notes.update(group.written[main][1].notes)
         if "srgb" in configs and main != "srgb":
-            notes.update({SRGB_NOTE + note: count for note, count in batch.written["srgb"][1].notes.items()})
-    batches = [batch for batch in batches if rows[batch.split]]
+            notes.update({SRGB_NOTE + note: count for note, count in group.written["srgb"][1].notes.items()})
+    groups = [group for group in groups if rows[group.split]]
     indexes = {
-        index_path(config, split): build_index(batch.written[config] for batch in batches if batch.split == split)
+        index_path(config, split): build_index(group.written[config] for group in groups if group.split == split)
         for config in configs
         for split in +rows
         if config in UNQUANTIZED
     }
-    shards = {batch.name(config): batch.written[config] for batch in batches for config in configs}
-    hashes = {config: _hash_of(config, batches, source.class_names) for config in configs}
+    shards = {group.name(config): group.written[config] for group in groups for config in configs}
+    hashes = {config: _hash_of(config, groups, source.class_names) for config in configs}
     info = DatasetInfo(
         format_version=FORMAT_VERSION,
         name=source.options.dataset,
         protocol=source.protocol.name,
         class_names=source.class_names,
-        sensors=tuple(sorted({entry.labels.sensor or "" for batch in batches for entry in batch.entries} - {""})),
+        sensors=tuple(sorted({entry.labels.sensor or "" for group in groups for entry in group.entries} - {""})),
         area_ranges=source.area_ranges,
         is_demosaiced=source.is_demosaiced,
         tiling=source.tiling,
         is_sliced=source.is_sliced,
         configs=configs,
         splits=dict(+rows),
-        quantizers=builder.recipes,
+        quantizers=builder.stored,
         options={name: getattr(source.options, name) for name in CONTENT_OPTIONS},
         notes=dict(sorted((+notes).items())),
         skipped=skipped,
@@ -171,8 +175,8 @@ def _publish(
     return info
 
 
-def _hash_of(config: str, batches: list[Batch], class_names: tuple[str, ...]) -> str:
-    checksums = {batch.name(config): batch.written[config][1].checksum for batch in batches}
+def _hash_of(config: str, groups: list[ShardGroup], class_names: tuple[str, ...]) -> str:
+    checksums = {group.name(config): group.written[config][1].checksum for group in groups}
     return hashlib.sha256(msgspec.json.encode([class_names, checksums])).hexdigest()[:16]
 
 
@@ -184,7 +188,7 @@ def simulate(options: SimulateOptions) -> Path:
     """Writes the dataset, or what it lacks, and returns its folder."""
     previous = OutputFolder(Path(options.out)).previous
     stored = (previous and previous.simulation) or {}
-    for name, value in describe(options).items():
+    for name, value in simulation_record(options).items():
         if stored.get(name, value) != value:
             raise RawDetError(
                 f"{options.out} was simulated with {name} = {stored[name]}; repeat that, or choose another --out"

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from rawdet_hf.data.labels.coco import read_json
 from rawdet_hf.frontends.settings import LogRange, QuantizerSettings
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.files import read_json
 from rawdet_hf.utils.memory import release_freed_memory
 
 CURVES = ("linear", "log", "gamma", "log-gamma", "auto")
 MAX_BITS = 8  # the `Image` feature cuts deeper codes
 UNQUANTIZED = ("raw", "srgb")
-Recipe = dict[str, Any]  # `settings` holds the fields of QuantizerSettings, and `log_gamma` any learned values
+StoredQuantizer = dict[str, Any]  # `settings` holds the fields of QuantizerSettings, and `log_gamma` any learned values
 
 
 def config_name(typed: str) -> str:
@@ -34,7 +34,7 @@ def curve_of(config: str) -> str:
     return config.rpartition("-")[0]
 
 
-def quantizer_recipe(config: str, gamma: str | float | None, log_range: LogRange, protocol: str) -> Recipe:
+def stored_quantizer(config: str, gamma: str | float | None, log_range: LogRange, protocol: str) -> StoredQuantizer:
     fields: dict[str, Any] = {"curve": curve_of(config), "bits": int(config[-4]), "learn_gamma": False}
     if "log" in config:
         fields["log_range"] = log_range
@@ -75,28 +75,19 @@ def _read_run(run: Path, curve: str, protocol: str) -> tuple[QuantizerSettings, 
 class FrameQuantizer:
     """The models' own quantizer, for one frame at a time. Only this class waits for torch."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, stored: StoredQuantizer) -> None:
         import torch
 
         from rawdet_hf.frontends.quantizer import Quantizer
 
-        self.quantizer = Quantizer(QuantizerSettings(**recipe["settings"]))
-        if recipe["log_gamma"] is not None:
-            self.quantizer.load_state_dict({"log_gamma": torch.tensor(recipe["log_gamma"])})
+        self.quantizer = Quantizer(QuantizerSettings(**stored["settings"]))
+        if stored["log_gamma"] is not None:
+            self.quantizer.load_state_dict({"log_gamma": torch.tensor(stored["log_gamma"])})
 
     def __call__(self, frame: RawFrame) -> np.ndarray:
         """uint8 h×w×3."""
-        import torch
+        from rawdet_hf.data.collate import raw_batch
 
-        from rawdet_hf.frontends.batch import RawBatch, group_id
-
-        batch = RawBatch(
-            counts=torch.from_numpy(np.require(frame.planes, requirements=["C", "W"]))[None],
-            black_level=torch.tensor(np.array([frame.black_level], np.float64)),
-            white_level=torch.tensor([frame.white_level], dtype=torch.float64),
-            image_sizes=torch.tensor([frame.planes.shape[1:]]),
-            groups=torch.tensor([[group_id(frame.sensor), group_id(frame.time_of_day)]]),
-        )
-        codes = np.stack(list(self.quantizer.codes(batch)[0].to(torch.uint8).numpy()), 2)
+        codes = np.stack(list(self.quantizer.codes(raw_batch([frame]))[0].byte().numpy()), 2)
         release_freed_memory()  # else each frame adds 100 MB until its shard is written
         return codes

@@ -1,18 +1,15 @@
 """Writes the shards that are missing or out of date, decoding each frame once, on all cores."""
 
-import os
 import re
 import shutil
 import sys
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cache, partial
 from itertools import islice
+from operator import call
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,15 +20,14 @@ from rawdet_hf.data.build.builder import RawDatasetBuilder
 from rawdet_hf.data.build.quantized import UNQUANTIZED
 from rawdet_hf.data.labels.types import Notes, Sample
 from rawdet_hf.data.sources.base import Entry
-from rawdet_hf.data.storage.card import write_card
+from rawdet_hf.data.storage.card import write_dataset_card
 from rawdet_hf.data.storage.info import INFO_FILE, DatasetInfo, parse_info, shard_path
 from rawdet_hf.data.storage.rows import decode_row, read_labels
 from rawdet_hf.data.storage.shards import FRAMES_PER_SHARD, Encoded, Receipt, encode_row, read_receipt, write_shard
 from rawdet_hf.data.storage.store import UNFINISHED
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import write_json
-
-Result = TypeVar("Result")
+from rawdet_hf.utils.threads import cores, prefetched
 
 
 class OutputFolder:
@@ -78,14 +74,14 @@ class OutputFolder:
         for path in [path for pattern in patterns for path in self.path.glob(pattern)]:
             if path.relative_to(self.path).as_posix() not in files:
                 path.unlink()
-        write_card(self.path, info)
+        write_dataset_card(self.path, info)
         (self.waiting / INFO_FILE).replace(self.path / INFO_FILE)
         for path in self.waiting.glob("*/*.parquet"):  # of a run that was begun with other options
             path.unlink()
 
 
 @dataclass
-class Batch:
+class ShardGroup:
     """The frames that share a shard in every config."""
 
     split: str
@@ -98,60 +94,61 @@ class Batch:
         return shard_path(config, self.split, self.number)
 
 
-def plan_batches(builder: RawDatasetBuilder, folder: OutputFolder) -> list[Batch]:
+def plan_groups(builder: RawDatasetBuilder, folder: OutputFolder) -> list[ShardGroup]:
     """Takes over every shard, finished or waiting, that was made from the same files and options."""
-    batches = [
-        Batch(split, number, entries[start : start + FRAMES_PER_SHARD])
+    groups = [
+        ShardGroup(split, number, entries[start : start + FRAMES_PER_SHARD])
         for split, entries in builder.source.splits.items()
         for number, start in enumerate(range(0, len(entries), FRAMES_PER_SHARD))
     ]
     accepts_failures = builder.source.options.skip_unreadable
-    for batch in batches:
+    for group in groups:
         for config in builder.configs:
-            inputs = builder.fingerprint(config, batch.entries)
-            for path in (folder.waiting / batch.name(config), folder.path / batch.name(config)):
+            inputs = builder.fingerprint(config, group.entries)
+            for path in (folder.waiting / group.name(config), folder.path / group.name(config)):
                 receipt = read_receipt(path)
                 if receipt and receipt.inputs == inputs and (accepts_failures or not receipt.failures):
-                    batch.written[config] = (path, receipt)
+                    group.written[config] = (path, receipt)
                     break
             else:
-                batch.missing[config] = inputs
-    return batches
+                group.missing[config] = inputs
+    return groups
 
 
-def write_batches(builder: RawDatasetBuilder, folder: OutputFolder, batches: list[Batch]) -> None:
+def write_groups(builder: RawDatasetBuilder, folder: OutputFolder, groups: list[ShardGroup]) -> None:
     schemas = {config: builder.features(config).arrow_schema for config in builder.configs}
-    total = sum(len(batch.entries) for batch in batches)
-    batches = [batch for batch in batches if batch.missing]
+    total = sum(len(group.entries) for group in groups)
+    groups = [group for group in groups if group.missing]
     jobs = (
-        partial(_encode_frame, builder, entry, {name: schemas[name] for name in batch.missing}, _stored(batch, row))
-        for batch in batches
-        for row, entry in enumerate(batch.entries)
+        partial(_encode_frame, builder, entry, {name: schemas[name] for name in group.missing}, _stored(group, row))
+        for group in groups
+        for row, entry in enumerate(group.entries)
     )
-    done = total - sum(len(batch.entries) for batch in batches)
+    done = total - sum(len(group.entries) for group in groups)
+    workers = builder.source.options.workers or cores()
     progress = tqdm(desc="preparing", total=total, initial=done, unit="frame", mininterval=_progress_interval())
-    with progress, _one_thread_each(), closing(_in_order(jobs, builder.source.options.workers or _cores())) as results:
-        for batch in batches:
+    with progress, _one_thread_each(), closing(prefetched(call, jobs, workers, ahead=2 * workers)) as results:
+        for group in groups:
             with ExitStack() as stack:
                 shards = {}
-                for config, inputs in batch.missing.items():
-                    path, is_indexed = folder.waiting / batch.name(config), config in UNQUANTIZED
+                for config, inputs in group.missing.items():
+                    path, is_indexed = folder.waiting / group.name(config), config in UNQUANTIZED
                     shards[config] = stack.enter_context(
                         write_shard(path, schemas[config], inputs, is_indexed=is_indexed)
                     )
-                for outcomes in islice(results, len(batch.entries)):
+                for outcomes in islice(results, len(group.entries)):
                     for config, outcome in outcomes.items():
                         shards[config].add(outcome)
                     progress.update()
-            batch.written |= {name: (folder.waiting / batch.name(name), shards[name].receipt) for name in shards}
+            group.written |= {name: (folder.waiting / group.name(name), shards[name].receipt) for name in shards}
 
 
-def _stored(batch: Batch, row: int) -> Callable[[], Sample] | None:
+def _stored(group: ShardGroup, row: int) -> Callable[[], Sample] | None:
     """A config that is added later is made from the stored counts, which are many times quicker to decode."""
-    if "raw" not in batch.written or batch.written["raw"][1].failures:
+    if "raw" not in group.written or group.written["raw"][1].failures:
         return None
 
-    def read(path: Path = batch.written["raw"][0]) -> Sample:
+    def read(path: Path = group.written["raw"][0]) -> Sample:
         with pq.ParquetFile(path) as file:
             table = file.read_row_group(row, use_threads=False)
         return Sample(decode_row(table.to_pylist()[0]), read_labels(table)[0])
@@ -184,21 +181,6 @@ def _relative_to(root: Path, message: str) -> str:
     return re.sub(rf"{start}(?= )", "the source folder", message) if len(root.parts) > 1 else message
 
 
-def _in_order(jobs: Iterable[Callable[[], Result]], workers: int) -> Generator[Result, None, None]:
-    """Threads suffice, as LibRaw, NumPy, zstd and torch release the GIL. Few results wait, so memory stays flat."""
-    pool = ThreadPoolExecutor(workers)
-    running: deque[Future[Result]] = deque()
-    try:
-        for job in jobs:
-            running.append(pool.submit(job))
-            if len(running) > 2 * workers:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 @contextmanager
 def _one_thread_each() -> Iterator[None]:
     """Otherwise torch starts a thread for every core inside each worker."""
@@ -212,10 +194,6 @@ def _one_thread_each() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _progress_interval() -> float:

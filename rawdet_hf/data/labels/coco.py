@@ -1,6 +1,5 @@
 """Label files in the COCO format, as tools and people really write them."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,8 @@ import numpy as np
 
 from rawdet_hf.data.labels.types import EVERY_CLASS, UNKNOWN_SIZE, Labels, Notes, Size, box_areas, select
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import read_json
 
-MAX_LABEL_BYTES = 2 << 30
 LOW_SCORE = "boxes dropped: score under the threshold"
 Document = TypeVar("Document")
 Id = int | str
@@ -72,22 +71,6 @@ class _Coco(msgspec.Struct):
     def model(self) -> str | None:
         is_by_model = isinstance(self.info, dict) and self.info.get("labelling") == "model-labelled"
         return str(self.info.get("model") or "an unnamed model") if is_by_model else None
-
-
-def read_label_bytes(path: Path) -> bytes:
-    if not path.is_file():
-        raise RawDetError(f"{path}: no such label file; check the path")
-    if path.stat().st_size > MAX_LABEL_BYTES:
-        raise RawDetError(f"{path}: a label file can hold {MAX_LABEL_BYTES >> 30} GiB at most; split it")
-    return path.read_bytes()
-
-
-def read_json(path: Path) -> Any:
-    content = read_label_bytes(path)
-    try:
-        return json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise RawDetError(f"{path}: not valid JSON ({error}); repair it, or export it again as UTF-8") from None
 
 
 def check_document(document: Any, kind: type[Document], path: Path) -> Document:

@@ -1,6 +1,7 @@
 """A frame's labels: moving them to another size, and dropping the boxes that cannot be used."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -48,8 +49,13 @@ def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (far - near).clip(min=0).prod(2)
 
 
-def clip_boxes(boxes: np.ndarray, size: Size) -> np.ndarray:
+def clip_boxes(boxes: np.ndarray, size: Sequence[int]) -> np.ndarray:
     return boxes.clip(0, np.array([size[1], size[0]] * 2, np.float32))
+
+
+def scale_boxes(boxes: np.ndarray, old: Sequence[int], new: Sequence[int]) -> np.ndarray:
+    """`old` and `new` are heights and widths."""
+    return boxes * np.tile(np.divide(new, old)[::-1], 2)
 
 
 def select(labels: Labels, kept: np.ndarray) -> Labels:
@@ -59,9 +65,8 @@ def select(labels: Labels, kept: np.ndarray) -> Labels:
 def rescale(labels: Labels, size: Size) -> Labels:
     if labels.size in (size, UNKNOWN_SIZE):
         return replace(labels, size=size)
-    down, across = size[0] / labels.size[0], size[1] / labels.size[1]
-    boxes = (labels.boxes * np.array([across, down] * 2)).astype(np.float32)
-    return replace(labels, size=size, boxes=boxes, areas=labels.areas * (across * down))
+    boxes = scale_boxes(labels.boxes, labels.size, size).astype(np.float32)
+    return replace(labels, size=size, boxes=boxes, areas=labels.areas * np.divide(size, labels.size).prod())
 
 
 def keep_inside(labels: Labels, notes: Notes, *, clip: bool = True) -> Labels:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from rawdet_hf.data.labels.coco import Box, LabelFile, make_labels, merge_names, name_key, read_label_bytes, stated_size
+from rawdet_hf.data.labels.coco import Box, LabelFile, make_labels, merge_names, name_key, stated_size
 from rawdet_hf.data.labels.types import Notes
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import read_bytes
 
 
 def read_voc(paths: Sequence[Path]) -> LabelFile:
@@ -23,7 +24,7 @@ def read_voc(paths: Sequence[Path]) -> LabelFile:
 
 
 def _read_document(path: Path) -> tuple[str, tuple[int, int], list[tuple[str, list[float], bool]]]:
-    content = read_label_bytes(path)
+    content = read_bytes(path)
     try:
         root = ElementTree.fromstring(content)
     except (ElementTree.ParseError, ValueError, LookupError) as error:

@@ -12,12 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rawdet_hf.data.labels.alignment import align
-from rawdet_hf.data.labels.coco import as_path, merge_names, name_key, read_coco, read_json, read_label_bytes
+from rawdet_hf.data.labels.coco import as_path, merge_names, name_key, read_coco
 from rawdet_hf.data.labels.types import Labels, Notes, Sample, box_areas, renumber
 from rawdet_hf.data.labels.voc import read_voc
 from rawdet_hf.data.sources.base import Entry, Source
+from rawdet_hf.sensor.pairing import picture_of
 from rawdet_hf.sensor.reading import CAMERA_SUFFIXES, PICTURE_SUFFIXES, RAW_SUFFIXES, read_raw
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import read_bytes, read_json
 
 SPLIT_WORDS = {"train": "train", "training": "train", "trainval": "train", "test": "test", "testing": "test"}
 SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "eval"), "validation")
@@ -95,14 +97,13 @@ class OwnSource(Source):
         return None
 
     def _find_picture(self, item: Labelled, raw: Path) -> Path | None:
-        """A namesake in the frame's own format is another mosaic, and one nearer to another frame is another scene."""
-        named = PurePosixPath(raw.relative_to(self.listing.root))
-        pictures = self._likest(named, PICTURE_SUFFIXES - {raw.suffix.lower()}, item)
-        pictures.sort(key=lambda path: path.suffix.lower() != as_path(item.labels.file_name).suffix.lower())
-        if not pictures or self._fits_split(pictures[0], item) < min(0, self._fits_split(raw, item)):
-            return None
-        owners = self._likest(PurePosixPath(pictures[0].relative_to(self.listing.root)), {raw.suffix.lower()}, item)
-        return pictures[0] if owners == [raw] else None
+        # Sequences repeat their frames' names in every folder, so look beside the frame first.
+        beside = [
+            path for path in self.listing.named_like(raw.name, raw.parent.name.casefold()) if path.parent == raw.parent
+        ]
+        suffix = as_path(item.labels.file_name).suffix.lower()
+        picture = picture_of(raw, beside, suffix) or picture_of(raw, self.listing.named_like(raw.name), suffix)
+        return picture if picture and self._fits_split(picture, item) >= min(0, self._fits_split(raw, item)) else None
 
     def _likest(self, named: PurePosixPath, suffixes: Set[str], item: Labelled) -> list[Path]:
         """The files of that stem whose folders, split and extension agree best with `named`."""
@@ -197,7 +198,7 @@ class VocSource(OwnSource):
         lists = [path for path in lists if "main" in self.listing.folders(path)] or lists
         splits: dict[str, str] = {}
         for path in sorted(lists, key=lambda path: path.stem.lower() != "trainval"):
-            for line in read_label_bytes(path).decode("utf-8-sig", "replace").splitlines():
+            for line in read_bytes(path).decode("utf-8-sig", "replace").splitlines():
                 for file in self.listing.named_like(line):
                     splits[file.stem.casefold()] = SPLIT_WORDS[path.stem.lower()]
         return splits

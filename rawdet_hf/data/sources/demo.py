@@ -20,7 +20,7 @@ HEIGHT, WIDTH = 256, 384
 _HORIZON = (60, 110)
 _PLACING_TRIES = 30
 _STROKE = 5
-Box = tuple[int, int, int, int]
+Corners = tuple[int, int, int, int]
 Colour = tuple[int, ...]
 # A shape, its paint, and its x, y points in hundredths of the object's box, which the parts fill exactly.
 Part = tuple[str, str, Sequence[int]]
@@ -81,12 +81,12 @@ FIGURES = {
 }  # fmt: skip
 
 
-def draw_street(names: Sequence[str], rng: np.random.Generator) -> tuple[Image.Image, list[tuple[str, Box]]]:
+def draw_street(names: Sequence[str], rng: np.random.Generator) -> tuple[Image.Image, list[tuple[str, Corners]]]:
     """An sRGB picture, and the name and xyxy box of each object that found room in it; two always do."""
     picture = Image.new("RGB", (WIDTH, HEIGHT))
     canvas = ImageDraw.Draw(picture)
     _draw_background(canvas, rng)
-    objects: list[tuple[str, Box]] = []
+    objects: list[tuple[str, Corners]] = []
     while len(objects) < min(2, len(names)):
         objects = []
         for name in names:
@@ -123,7 +123,7 @@ def _draw_background(canvas: ImageDraw.ImageDraw, rng: np.random.Generator) -> N
         canvas.rectangle((x, lane, x + 30, lane + 3), (145, 145, 135))
 
 
-def _free_box(figure: Figure, taken: Sequence[Box], rng: np.random.Generator) -> Box | None:
+def _free_box(figure: Figure, taken: Sequence[Corners], rng: np.random.Generator) -> Corners | None:
     for _ in range(_PLACING_TRIES):
         width = int(rng.integers(*figure.widths))
         height = round(width * figure.aspect * rng.uniform(0.92, 1.08))
@@ -134,7 +134,7 @@ def _free_box(figure: Figure, taken: Sequence[Box], rng: np.random.Generator) ->
     return None
 
 
-def _draw_figure(canvas: ImageDraw.ImageDraw, figure: Figure, box: Box, rng: np.random.Generator) -> None:
+def _draw_figure(canvas: ImageDraw.ImageDraw, figure: Figure, box: Corners, rng: np.random.Generator) -> None:
     paints = {
         "body": _colour(rng, (0.6, 0.9), (0.85, 1)),
         "light": _colour(rng, (0, 0.15), (0.9, 1)),

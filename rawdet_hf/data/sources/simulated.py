@@ -44,7 +44,7 @@ class SimulatedSource(OwnSource):
 
     def __init__(self, options: PrepareOptions, simulation: SimulateOptions) -> None:
         self.exposures, self.seed = simulation, simulation.seed
-        self.sensors, self.simulation = _sensors(simulation), describe(simulation)
+        self.sensors, self.simulation = _sensors(simulation), simulation_record(simulation)
         super().__init__(options)
         self.splits = {split: self._with_sensors(entries) for split, entries in self.splits.items()}
 
@@ -92,7 +92,7 @@ class SimulatedVoc(SimulatedSource, VocSource):
     pass
 
 
-def describe(options: SimulateOptions) -> dict[str, Any]:
+def simulation_record(options: SimulateOptions) -> dict[str, Any]:
     """All that decides the frames' counts, as the dataset records it."""
     return {
         "sensors": [asdict(sensor) for sensor in _sensors(options).values()],

@@ -17,7 +17,7 @@ def default_config(configs: tuple[str, ...]) -> str:
     return min(configs, key=lambda name: (name != "log-4bit", name in ("raw", "srgb"), name != "raw"))
 
 
-def write_card(folder: Path, info: DatasetInfo) -> None:
+def write_dataset_card(folder: Path, info: DatasetInfo) -> None:
     file = folder / cards.CARD_FILE
     cards.write_card(folder, renewed_card(file.read_bytes() if file.is_file() else b"", info, card_configs(folder)))
 
@@ -50,7 +50,7 @@ def dataset_card(info: DatasetInfo, added: Sequence[dict[str, Any]] = ()) -> Dat
         added=added,
         source=source,
         default=default_config(info.configs),
-        gammas={name: _gammas(recipe) for name, recipe in info.quantizers.items()},
+        gammas={name: _gammas(stored) for name, stored in info.quantizers.items()},
     )
     return DatasetCard(f"---\n{metadata.to_yaml()}\n---\n\n{text}")
 
@@ -68,6 +68,6 @@ def _configs(info: DatasetInfo) -> list[dict[str, Any]]:
     ]
 
 
-def _gammas(recipe: dict[str, Any]) -> str:
-    learned = [math.exp(value) for value in recipe["log_gamma"] or ()]
-    return ", ".join(f"{gamma:.4g}" for gamma in learned or [recipe["settings"]["gamma"]] if gamma)
+def _gammas(stored: dict[str, Any]) -> str:
+    learned = [math.exp(value) for value in stored["log_gamma"] or ()]
+    return ", ".join(f"{gamma:.4g}" for gamma in learned or [stored["settings"]["gamma"]] if gamma)

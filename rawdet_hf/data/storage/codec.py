@@ -24,22 +24,22 @@ ReadBytes = Callable[[int, int], memoryview | bytes]  # start, stop
 Window = tuple[int, int, int, int]  # top, left, bottom, right
 
 
-class Layout(NamedTuple):
+class BlockLayout(NamedTuple):
     shape: Sequence[int]  # C, h, w
     dtype: str
     block_sizes: Sequence[int]
 
 
-def encode_planes(planes: np.ndarray) -> tuple[bytes, Layout]:
+def encode_planes(planes: np.ndarray) -> tuple[bytes, BlockLayout]:
     _, height, width = planes.shape
     blocks = [
         _encode_block(planes[:, top : top + BLOCK, left : left + BLOCK])
         for top, left in product(range(0, height, BLOCK), range(0, width, BLOCK))
     ]
-    return b"".join([*blocks, END]), Layout(planes.shape, planes.dtype.name, [len(block) for block in blocks])
+    return b"".join([*blocks, END]), BlockLayout(planes.shape, planes.dtype.name, [len(block) for block in blocks])
 
 
-def decode_planes(read: ReadBytes, layout: Layout, window: Window | None = None) -> np.ndarray:
+def decode_planes(read: ReadBytes, layout: BlockLayout, window: Window | None = None) -> np.ndarray:
     """4×h×w as R, G, G, B; where three planes are stored, green is repeated. Reads only the blocks under `window`."""
     channels, height, width = layout.shape
     top, left, bottom, right = window or (0, 0, height, width)

@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from rawdet_hf.data.labels.coco import read_json
 from rawdet_hf.data.storage.store import MissingFileError, open_store
 from rawdet_hf.utils.errors import RawDetError, unknown_name
-from rawdet_hf.utils.files import staged
+from rawdet_hf.utils.files import read_json, staged
 
 CONFIG = "descriptions"
 SHARD = f"{CONFIG}/test-00000.parquet"

@@ -17,6 +17,7 @@ from rawdet_hf.hub.repository import Repository
 from rawdet_hf.models.saving.card import write_model_card
 from rawdet_hf.models.saving.provenance import Provenance, current_provenance, is_local, without_paths
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import read_json
 
 # `trust_remote_code=True` imports these files. They hold no model code, so later releases can still open the folder.
 MODEL_SHIM = '''"""Lets transformers find this model in the installed package rawdet-hf."""
@@ -120,7 +121,7 @@ def push_model_folder(folder: Path, repo_id: str, private: bool | None, base_mod
     files = public_files(folder, base_model)
     if CONFIG_NAME not in files or not any(name.endswith(".safetensors") for name in files):
         raise RawDetError(f"{folder} holds no model and no prepared dataset; if its run was stopped, run that again")
-    if not str(read_json(folder / CONFIG_NAME).get("model_type")).startswith("rawdet"):
+    if not str(read_json(folder / CONFIG_NAME, dict).get("model_type")).startswith("rawdet"):
         raise RawDetError(f"{folder} is not a model of rawdet-hf; upload it with `hf upload`")
     repository = Repository(repo_id, private=private)
     upload_model(repository, files, "Upload model")
@@ -132,10 +133,10 @@ def public_files(folder: Path, base_model: str | None = None, tags: Sequence[str
     patterns = (*MODEL_FILES, *WEIGHT_FILES, *RESULT_FILES)
     files: dict[str, Path | bytes] = {path.name: path for pattern in patterns for path in sorted(folder.glob(pattern))}
     if "metrics.json" in files:
-        metrics = read_json(folder / "metrics.json")
+        metrics = read_json(folder / "metrics.json", dict)
         metrics.get("settings", {}).pop("model", None)  # `evaluate` records it as typed
         files["metrics.json"] = _json_bytes(without_paths(metrics))
-    config = read_json(folder / CONFIG_NAME) if CONFIG_NAME in files else {}
+    config = read_json(folder / CONFIG_NAME, dict) if CONFIG_NAME in files else {}
     if config.get("teacher") and is_local(config["teacher"]):
         files[CONFIG_NAME] = _json_bytes(config | {"teacher": without_paths(config["teacher"])})
     if base_model and "base_model" not in config:
@@ -172,13 +173,6 @@ def check_base_is_public(config: dict[str, Any]) -> None:
             f"this frozen model's detector is the local folder {config['base_model']}, which nobody else can open; "
             "put that on the Hub, and name it with `rawdet push FOLDER REPO_ID --base-model ID` or base_model="
         )
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise RawDetError(f"{path} is damaged ({error}); restore it, or make the model again") from None
 
 
 def _revision(base_model: str) -> str | None:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from rawdet_hf.inference.detect import FileResult, detect_files
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.sensor.formats.arrays import srgb_frame
 from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.sensor.pairing import pair_pictures, rawness
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, find_files, read_frame, read_picture
 from rawdet_hf.sensor.rendering import render
 from rawdet_hf.tools.annotate.sheets import is_sheet
@@ -36,34 +36,13 @@ def find_frames(inputs: Sequence[Path]) -> tuple[dict[Path, Path | None], Path]:
     if absent := next((path for path in inputs if not path.exists()), None):
         raise RawDetError(f"{absent}: no such file or folder; check the path")
     pictures = pair_pictures([p for p in find_files(inputs, RAW_SUFFIXES | PICTURE_SUFFIXES) if not is_sheet(p)])
-    raw = {path: picture for path, picture in pictures.items() if _rawness(path) > 0}
-    if any(_rawness(path) == 2 or picture for path, picture in raw.items()) and len(raw) < len(pictures):
+    raw = {path: picture for path, picture in pictures.items() if rawness(path) > 0}
+    if any(rawness(path) == 2 or picture for path, picture in raw.items()) and len(raw) < len(pictures):
         # `prepare` would stop at each of them.
         logger.warning("pictures left out, as no RAW file has their name: %d", len(pictures) - len(raw))
         pictures = raw
     folders = [os.path.abspath(path if path.is_dir() else path.parent) for path in inputs]  # noqa: PTH100
     return pictures, Path(os.path.commonpath(folders))
-
-
-def pair_pictures(paths: Sequence[Path]) -> dict[Path, Path | None]:
-    """Each frame, and the sRGB picture of its name if there is one. A picture with no frame stands for itself."""
-    namesakes = defaultdict(list)
-    for path in paths:
-        namesakes[path.stem.casefold()].append(path)
-    pictures: dict[Path, Path | None] = {}
-    for files in namesakes.values():
-        rawest = max(map(_rawness, files))
-        frames = [file for file in files if _rawness(file) == rawest]
-        others = [file for file in files if _rawness(file) < rawest]
-        pictures |= dict.fromkeys(frames)
-        if rawest == 2:  # the camera's JPEG comes before an exported PNG or TIFF
-            others = [file for file in others if _rawness(file) == 0] or others
-        # Cameras reuse names, so a picture goes only to the one frame whose folders are most like its own.
-        for picture in sorted(others, key=lambda file: max(_nearness(file, frame) for frame in frames)):
-            nearness = [_nearness(picture, frame) for frame in frames]
-            if nearness.count(max(nearness)) == 1:
-                pictures[frames[nearness.index(max(nearness))]] = picture
-    return {path: pictures[path] for path in paths if path in pictures}
 
 
 def label_frames(
@@ -114,14 +93,3 @@ def coco_document(frames: Sequence[LabelledFrame], class_names: Sequence[str], *
         "annotations": [{"id": number, **entry} for number, entry in enumerate(annotations, 1)],
         "categories": [{"id": number, "name": name} for number, name in enumerate(class_names, 1)],
     }
-
-
-def _rawness(path: Path) -> int:
-    """0 for a picture, 2 for a RAW file, and 1 for a PNG or TIFF, which may be either."""
-    suffix = path.suffix.lower()
-    return (suffix in RAW_SUFFIXES) + (suffix not in PICTURE_SUFFIXES)
-
-
-def _nearness(first: Path, second: Path) -> tuple[bool, int]:
-    folders = [{part.casefold() for part in path.absolute().parent.parts} for path in (first, second)]
-    return first.parent == second.parent, len(folders[0] & folders[1])

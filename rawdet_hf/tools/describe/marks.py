@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from rawdet_hf.data.labels.types import Size, box_areas, intersections
+from rawdet_hf.data.labels.types import Size, box_areas, intersections, scale_boxes
 from rawdet_hf.reports.drawing import font_of_size
 
 MARKS_ACROSS = 40  # so that a number stays legible when a model shrinks the picture to 1000 pixels
@@ -53,12 +53,12 @@ def draw_marks(picture: Image.Image, marks: Marks) -> Image.Image:
     """Numbers count from 1. A picture too small for legible ones has its pixels repeated."""
     factor = math.ceil(MIN_MARK_PIXELS * MARKS_ACROSS / max(picture.size))
     picture = picture.resize((picture.width * factor, picture.height * factor), Image.Resampling.NEAREST)
-    scale = np.array([picture.width / marks.size[1], picture.height / marks.size[0]] * 2)
-    canvas, squares = ImageDraw.Draw(picture), marks.squares * scale
+    boxes, squares = (scale_boxes(each, marks.size, picture.size[::-1]) for each in (marks.boxes, marks.squares))
+    canvas = ImageDraw.Draw(picture)
     side = max(picture.size) / MARKS_ACROSS
     centres = (squares[:, :2] + squares[:, 2:]) / 2
     colours = [COLOURS[index % len(COLOURS)] for index in range(len(squares))]
-    for centre, box, colour in zip(centres, marks.boxes * scale, colours, strict=True):
+    for centre, box, colour in zip(centres, boxes, colours, strict=True):
         pointer = [*centre, *centre.clip(box[:2], box[2:])]  # of no length where the mark is on its object
         canvas.line(pointer, fill="black", width=max(3, round(side / 5)))
         canvas.line(pointer, fill=colour, width=max(1, round(side / 12)))
@@ -71,7 +71,7 @@ def draw_marks(picture: Image.Image, marks: Marks) -> Image.Image:
 
 def crop_object(picture: Image.Image, marks: Marks, index: int) -> Image.Image:
     """One object with a little of its surroundings, on a black square, so that no model stretches it."""
-    box = marks.boxes[index] * np.array([picture.width / marks.size[1], picture.height / marks.size[0]] * 2)
+    box = scale_boxes(marks.boxes[index], marks.size, picture.size[::-1])
     margin = max(1, 0.1 * (box[2:] - box[:2]).max())
     crop = picture.crop(tuple((box + margin * np.array([-1, -1, 1, 1])).round().astype(int).tolist()))
     side = max(crop.size)

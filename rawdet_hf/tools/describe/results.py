@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from rawdet_hf.data.storage.card import write_card
+from rawdet_hf.data.storage.card import write_dataset_card
 from rawdet_hf.data.storage.descriptions import CONFIG, MODEL_LABELLED, Description, save_descriptions
 from rawdet_hf.data.storage.store import open_store
 from rawdet_hf.tools.describe.asking import Describer, Judge
@@ -52,7 +52,7 @@ def write_results(
         "frames": len(file_names),
         "references": sorted({f"{row.source} ({row.labelling})" for row in references}),
         **settings,
-        "quantizers": {name: recipe for name, recipe in pictures.variants.items() if recipe},
+        "quantizers": {name: stored for name, stored in pictures.variants.items() if stored},
         "judge_check": judge and judge.check(objects),
         "new_calls": describer.caller.made,
         "failed_calls": len(describer.caller.failures),
@@ -83,7 +83,7 @@ def _save(dataset: str, references: Sequence[Description]) -> list[str]:
         return [f"{dataset} is on the Hub, so its {CONFIG} config is left as it is"]
     try:
         save_descriptions(folder, references)
-        write_card(folder, open_store(folder).read_info())
+        write_dataset_card(folder, open_store(folder).read_info())
     except OSError as error:
         return [f"The references were not added to {dataset}: {error.strerror or error}"]
     return [f"The references are saved as the {CONFIG} config of {dataset}"]

@@ -19,7 +19,7 @@ from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.threads import default_workers, prefetched
 
 
-def survey(pictures: Pictures, folder: Path) -> tuple[list[dict[str, str]], dict[str, float]]:
+def mark_pictures(pictures: Pictures, folder: Path) -> tuple[list[dict[str, str]], dict[str, float]]:
     """Makes each picture once before any call. Gives their digests, and each variant's mean size against sRGB's."""
 
     def look(index: int) -> tuple[dict[str, str], dict[str, int]]:
@@ -53,7 +53,7 @@ def choose_asking(describer: Describer) -> Describer:
     return describer if describer.follows_lists() else replace(describer, asking="single")
 
 
-def describe(describer: Describer) -> list[DescribedObject]:
+def collect_captions(describer: Describer) -> list[DescribedObject]:
     frames, variants = describer.pictures.frames, list(describer.pictures.variants)
     if REFERENCE in _shown(describer):
         describer.caller.make(describer.backend, describer.calls([REFERENCE]), "References")
@@ -77,7 +77,7 @@ def describe(describer: Describer) -> list[DescribedObject]:
     return objects
 
 
-def score(objects: Sequence[DescribedObject], judge: Judge | None) -> None:
+def score_captions(objects: Sequence[DescribedObject], judge: Judge | None) -> None:
     """Fills in each object's `scores`."""
     if judge:
         new = judge.caller.new(judge.backend, judge.calls(objects))

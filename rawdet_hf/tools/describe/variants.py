@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from PIL import Image
 
-from rawdet_hf.data.build.quantized import CURVES, FrameQuantizer, Recipe, config_name, quantizer_recipe
+from rawdet_hf.data.build.quantized import CURVES, FrameQuantizer, StoredQuantizer, config_name, stored_quantizer
 from rawdet_hf.data.labels.alignment import has_border
 from rawdet_hf.data.storage.info import DatasetInfo
 from rawdet_hf.sensor.frame import RawFrame
@@ -14,7 +14,7 @@ from rawdet_hf.sensor.resizing import centre_crop
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 FULL, HALF, MATCHED = "srgb", "srgb-half", "srgb-matched"  # the last is as small as the stored RAW planes
-Variants = dict[str, Recipe | None]  # None for those made from the sRGB picture
+Variants = dict[str, StoredQuantizer | None]  # None for those made from the sRGB picture
 
 
 def choose_variants(typed: Sequence[str], gamma: str | None, info: DatasetInfo) -> Variants:
@@ -34,15 +34,17 @@ def choose_variants(typed: Sequence[str], gamma: str | None, info: DatasetInfo) 
             raise unknown_name("variant", name, [HALF, MATCHED, *(f"{c}-{b}bit" for c in CURVES for b in (4, 6, 8))])
         name, chosen = config_name(name), own_gamma or gamma
         is_prepared = name in info.quantizers and not (chosen and "gamma" in name)
-        recipe = info.quantizers[name] if is_prepared else quantizer_recipe(name, chosen, "sensor", info.protocol)
-        if variants.setdefault(name, recipe) != recipe:
+        stored = info.quantizers[name] if is_prepared else stored_quantizer(name, chosen, "sensor", info.protocol)
+        if variants.setdefault(name, stored) != stored:
             raise RawDetError(f"{name} is named twice, with different γ; run this once for each")
     if gamma and not any("gamma" in name for name in variants):
         raise RawDetError("--gamma applies to the gamma variants; name one, as in --variants log-gamma-4bit")
     return variants
 
 
-def variant_picture(name: str, recipe: Recipe | None, srgb: Image.Image, raw: Callable[[], RawFrame]) -> Image.Image:
+def variant_picture(
+    name: str, stored: StoredQuantizer | None, srgb: Image.Image, raw: Callable[[], RawFrame]
+) -> Image.Image:
     """Codes are stretched to 0–255 and otherwise shown as they are, as a detector gets them."""
     if name == FULL:
         return srgb
@@ -51,7 +53,7 @@ def variant_picture(name: str, recipe: Recipe | None, srgb: Image.Image, raw: Ca
     frame, size = raw(), (srgb.height, srgb.width)
     if has_border(frame.size, size):
         frame = centre_crop(frame, size)
-    if recipe is None:
+    if stored is None:
         return srgb.resize(frame.planes.shape[:0:-1], Image.Resampling.BOX)
-    levels = np.linspace(0, 255, 2 ** recipe["settings"]["bits"]).round().astype(np.uint8)
-    return Image.fromarray(levels[FrameQuantizer(recipe)(frame)])
+    levels = np.linspace(0, 255, 2 ** stored["settings"]["bits"]).round().astype(np.uint8)
+    return Image.fromarray(levels[FrameQuantizer(stored)(frame)])

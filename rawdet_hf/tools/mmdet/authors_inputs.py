@@ -7,7 +7,7 @@ import msgspec
 
 from rawdet_hf.data.sources.rawdet7 import CLASS_NAMES, SUBSETS
 from rawdet_hf.frontends.settings import GammaMode, QuantizerSettings
-from rawdet_hf.tools.mmdet.mmengine_file import Checkpoint, lookup
+from rawdet_hf.tools.mmdet.mmengine_file import MmengineFile, lookup
 from rawdet_hf.tools.mmdet.options import ImportOptions
 from rawdet_hf.training.detection.build import quantizer_settings
 from rawdet_hf.training.options import Recipe
@@ -55,7 +55,7 @@ class _Flags(msgspec.Struct):
     n_gamma: int = 1
 
 
-def find_inputs(checkpoint: Checkpoint, options: ImportOptions) -> Inputs:
+def find_inputs(checkpoint: MmengineFile, options: ImportOptions) -> Inputs:
     """Flags come first, then the authors' config in the file, then `--recipe`, then any other config in the file."""
     config, scalars = checkpoint.config, _scalars(checkpoint)
     steps = lookup(config, "test_dataloader.dataset.pipeline") or lookup(config, "test_pipeline")
@@ -88,7 +88,7 @@ def find_inputs(checkpoint: Checkpoint, options: ImportOptions) -> Inputs:
     return Inputs(recipe, settings, _gammas(scalars, settings, moved), classes, origin)
 
 
-def class_names(checkpoint: Checkpoint, options: ImportOptions, inputs: Inputs, count: int) -> list[str]:
+def class_names(checkpoint: MmengineFile, options: ImportOptions, inputs: Inputs, count: int) -> list[str]:
     """A name for each of the model's `count` outputs."""
     recorded = list(checkpoint.class_names)
     if recorded[count:] == ["ignore"]:  # forks that restore `cans` list it past the last output
@@ -104,7 +104,7 @@ def class_names(checkpoint: Checkpoint, options: ImportOptions, inputs: Inputs, 
     return names
 
 
-def _scalars(checkpoint: Checkpoint) -> dict[str, float]:
+def _scalars(checkpoint: MmengineFile) -> dict[str, float]:
     weights = checkpoint.weights
     scalars = {name: weights[name].item() for name in RAWDET7_SCALARS if name in weights and weights[name].numel() == 1}
     for name in UNSUPPORTED_SCALARS:

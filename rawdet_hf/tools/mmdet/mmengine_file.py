@@ -18,7 +18,7 @@ MAX_CONFIG_CHARACTERS = 1_000_000  # real configs have about 15,000
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class MmengineFile:
     weights: dict[str, Tensor]
     config: dict[str, Any]  # the training config's literal values; empty if the file has none
     class_names: tuple[str, ...]  # empty if the file has none
@@ -39,7 +39,7 @@ class _SkippedObject:
         return OrderedDict()
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path) -> MmengineFile:
     content = _load(path)
     weights = lookup(content, "state_dict") or lookup(content, "model") or content
     if not (isinstance(weights, Mapping) and weights and all(isinstance(v, Tensor) for v in weights.values())):
@@ -53,10 +53,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
         names = ()
     text = lookup(content, "meta.cfg")
-    return Checkpoint(weights, read_config(text) if isinstance(text, str) else {}, tuple(names))
+    return MmengineFile(weights, parse_config(text) if isinstance(text, str) else {}, tuple(names))
 
 
-def read_config(text: str) -> dict[str, Any]:
+def parse_config(text: str) -> dict[str, Any]:
     """The literal values that a config's Python text assigns. Anything that would need running reads as None."""
     try:
         statements = ast.parse(text).body if len(text) <= MAX_CONFIG_CHARACTERS else []

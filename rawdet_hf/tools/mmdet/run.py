@@ -20,7 +20,7 @@ from rawdet_hf.tools.mmdet.authors_inputs import (
     class_names,
     find_inputs,
 )
-from rawdet_hf.tools.mmdet.mmengine_file import Checkpoint, lookup, read_checkpoint
+from rawdet_hf.tools.mmdet.mmengine_file import MmengineFile, lookup, read_checkpoint
 from rawdet_hf.tools.mmdet.options import ImportOptions
 from rawdet_hf.tools.mmdet.weights import MMDET_TYPES, build_detector, find_backbone, find_detector, measure
 from rawdet_hf.training.detection.build import new_processor
@@ -81,7 +81,7 @@ def import_checkpoint(options: ImportOptions) -> str:
     return f"{out}: {what}; curve {settings.curve}{depth}{gammas}; {size} (from {inputs.origin})"
 
 
-def _datasets(checkpoint: Checkpoint, inputs: Inputs) -> list[str]:
+def _datasets(checkpoint: MmengineFile, inputs: Inputs) -> list[str]:
     """Whose terms the weights inherit. An sRGB model of another dataset, such as COCO, is not AODRaw's."""
     if inputs.default_classes != AODRAW_CLASSES:
         return ["rawdet7"]
@@ -89,7 +89,7 @@ def _datasets(checkpoint: Checkpoint, inputs: Inputs) -> list[str]:
     return [] if is_foreign and inputs.settings.curve == "srgb" else ["aodraw"]
 
 
-def _detector(detector: str, checkpoint: Checkpoint, options: ImportOptions) -> tuple[Any, Inputs]:
+def _detector(detector: str, checkpoint: MmengineFile, options: ImportOptions) -> tuple[Any, Inputs]:
     inputs = find_inputs(checkpoint, options)
     weights = {name: value for name, value in checkpoint.weights.items() if name not in RAWDET7_SCALARS}
     names = class_names(checkpoint, options, inputs, measure(detector, weights)["num_labels"])
@@ -107,7 +107,7 @@ def _detector(detector: str, checkpoint: Checkpoint, options: ImportOptions) -> 
     return model, inputs
 
 
-def _backbone(checkpoint: Checkpoint, options: ImportOptions) -> tuple[Any, Inputs]:
+def _backbone(checkpoint: MmengineFile, options: ImportOptions) -> tuple[Any, Inputs]:
     """These files do not record their input, so it is the one that detectors give them."""
     inputs = find_inputs(replace(checkpoint, config={}), replace(options, recipe=options.recipe or AODRAW))
     backbone = find_backbone(checkpoint.weights)

@@ -16,7 +16,7 @@ from rawdet_hf.data.labels.voc import read_voc
 from rawdet_hf.data.storage.info import INFO_FILE
 from rawdet_hf.data.storage.store import open_store
 from rawdet_hf.reports.drawing import contact_sheet, draw_boxes
-from rawdet_hf.tools.stats.statistics import Entry, brightness, describe
+from rawdet_hf.tools.stats.statistics import SurveyedFrame, brightness, label_statistics
 from rawdet_hf.tools.stats.tables import statistics_tables
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import staged, write_json
@@ -49,7 +49,7 @@ def survey(source: Path, samples: int = 200) -> Survey:
     return _survey_labels(source, paths) if paths else _survey_dataset(source, samples)
 
 
-def write_report(result: Survey, folder: Path) -> None:
+def write_survey(result: Survey, folder: Path) -> None:
     from rawdet_hf.tools.stats.plots import plot_statistics  # Matplotlib takes longer than the survey
 
     sheet = _sheet(result.datasets) if result.datasets else None
@@ -71,14 +71,14 @@ def _survey_labels(source: Path, paths: list[Path]) -> Survey:
         files = {path.stem: read_coco(path) for path in paths}
     class_names = merge_names(name for file in files.values() for name in file.class_names)
     numbers = {name_key(name): number for number, name in enumerate(class_names)}
-    entries: list[Entry] = []
+    entries: list[SurveyedFrame] = []
     for split, file in files.items():
         new_numbers: list[int | None] = [numbers[name_key(name)] for name in file.class_names]
-        entries += [Entry(renumber(labels, new_numbers), split) for labels in file.labels]
+        entries += [SurveyedFrame(renumber(labels, new_numbers), split) for labels in file.labels]
     if not entries:
         raise RawDetError(f"{source}: it lists no images; give a label file that does")
     notes = sum((file.notes for file in files.values()), Counter[str]())
-    return Survey(describe(entries, class_names) | {"notes": dict(notes)})
+    return Survey(label_statistics(entries, class_names) | {"notes": dict(notes)})
 
 
 def _survey_dataset(source: Path, samples: int) -> Survey:
@@ -92,9 +92,9 @@ def _survey_dataset(source: Path, samples: int) -> Survey:
             for position in tqdm(_drawn(len(view), samples), f"{split} {view.config}", leave=False, disable=None):
                 sample = view[position]
                 measured.get(sample.labels.image_id, {})[view.config] = brightness(sample.frame)
-        entries += [Entry(labels, split, measured[labels.image_id]) for labels in views[0].labels]
+        entries += [SurveyedFrame(labels, split, measured[labels.image_id]) for labels in views[0].labels]
         datasets.append(views[0])
-    statistics = describe(entries, info.class_names, info.area_ranges)
+    statistics = label_statistics(entries, info.class_names, info.area_ranges)
     return Survey(statistics | {"notes": info.notes, "protocol": info.protocol}, tuple(datasets))
 
 

@@ -16,7 +16,7 @@ _SAMPLED_SIDE = 400
 _LUMA = (0.299, 0.587, 0, 0.114)
 
 
-class Entry(NamedTuple):
+class SurveyedFrame(NamedTuple):
     labels: Labels
     split: str
     brightness: Mapping[str, float] = {}  # by config, for the frames that were measured
@@ -43,12 +43,12 @@ def brightness(frame: RawFrame) -> float:
     return float(np.log2(np.clip(share, 2.0**DARKEST_STOPS, 1)))
 
 
-def describe(
-    entries: Sequence[Entry], class_names: Sequence[str], area_ranges: Sequence[float] = COCO_AREA_RANGES
+def label_statistics(
+    entries: Sequence[SurveyedFrame], class_names: Sequence[str], area_ranges: Sequence[float] = COCO_AREA_RANGES
 ) -> dict[str, Any]:
     """docs/evaluation.md lists the keys."""
 
-    def per(names_of: Callable[[Entry], Iterable[str | None]]) -> dict[str, Any]:
+    def per(names_of: Callable[[SurveyedFrame], Iterable[str | None]]) -> dict[str, Any]:
         groups = defaultdict(list)
         for entry in entries:
             for name in filter(None, names_of(entry)):
@@ -72,7 +72,7 @@ def describe(
     }
 
 
-def _gather(entries: Sequence[Entry]) -> _Boxes:
+def _gather(entries: Sequence[SurveyedFrame]) -> _Boxes:
     labels = [entry.labels for entry in entries]
     frames = np.repeat(np.arange(len(labels)), [len(frame.classes) for frame in labels])
     classes, corners, areas, is_crowd = (
@@ -83,7 +83,9 @@ def _gather(entries: Sequence[Entry]) -> _Boxes:
     return _Boxes(*(column[classes != EVERY_CLASS] for column in columns))
 
 
-def _summary(entries: Sequence[Entry], class_names: Sequence[str], area_ranges: Sequence[float]) -> dict[str, Any]:
+def _summary(
+    entries: Sequence[SurveyedFrame], class_names: Sequence[str], area_ranges: Sequence[float]
+) -> dict[str, Any]:
     boxes = _gather(entries)
     boxes_in_frame = np.bincount(boxes.frames, minlength=len(entries))
     distinct = np.unique(boxes.frames * len(class_names) + boxes.classes)

@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from rawdet_hf.data.collate import batch_frames
+from rawdet_hf.data.collate import raw_batch
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.reports.drawing import draw_boxes
 from rawdet_hf.sensor.frame import RawFrame
@@ -42,9 +41,8 @@ def markdown_table(cells: Cells) -> str:
 def seen_by(quantizer: Quantizer, frame: RawFrame) -> RawFrame:
     """The picture that the detector gets."""
     device = next(quantizer.parameters(), torch.empty(0)).device
-    inputs = {name: tensor.to(device) for name, tensor in batch_frames([frame], 1).items()}
     with torch.no_grad():
-        picture = quantizer(RawBatch(inputs.pop("pixel_values"), **inputs))[0]
+        picture = quantizer(raw_batch([frame], device))[0]
     planes = (picture[[0, 1, 1, 2]].clamp(0, 1) * 255).round().byte().cpu().numpy()
     return replace(frame, planes=planes, black_level=np.zeros(4), white_level=255, is_mosaic=False, is_srgb=True)
 

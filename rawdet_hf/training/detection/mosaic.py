@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rawdet_hf.data.labels.types import Labels
+from rawdet_hf.data.collate import boxes_on_planes
+from rawdet_hf.data.labels.types import Labels, clip_boxes, scale_boxes
 from rawdet_hf.data.storage.rows import time_of_day
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.training.options import Recipe
@@ -115,9 +116,8 @@ def _meeting(size: Sequence[int], part: Sequence[int], top: int, left: int) -> t
 
 
 def _placed_boxes(part: Example, size: Sequence[int], top: int, left: int) -> tuple[np.ndarray, np.ndarray]:
-    limits = np.tile(part.frame.planes.shape[:0:-1], 2)  # w, h, w, h
-    whole = (part.boxes * limits / np.tile(part.frame.size[::-1], 2)).clip(0, limits) + [left, top] * 2
-    boxes = whole.clip(0, np.tile(size[::-1], 2))
+    whole = boxes_on_planes(part.boxes, part.frame) + [left, top] * 2
+    boxes = clip_boxes(whole, size)
     sides, whole_sides = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]
     kept = (sides >= np.minimum(MIN_SIDE, whole_sides)).all(1) & (sides.prod(1) > MIN_SHARE * whole_sides.prod(1))
     return boxes[kept], part.classes[kept]
@@ -126,6 +126,6 @@ def _placed_boxes(part: Example, size: Sequence[int], top: int, left: int) -> tu
 def _example(like: RawFrame, planes: np.ndarray, placed: Sequence[tuple[np.ndarray, np.ndarray]]) -> Example:
     boxes, classes = map(np.concatenate, zip(*placed, strict=True))
     # The size keeps the frame's scale, which tells the `auto` curve whether photosites were repeated.
-    size = np.rint(np.multiply(like.size, planes.shape[1:]) / like.planes.shape[1:]).astype(int)
-    boxes = boxes * np.tile((size / planes.shape[1:])[::-1], 2)
-    return Example(replace(like, planes=planes, size=tuple(size.tolist())), boxes, classes)
+    size = np.rint(np.multiply(like.size, planes.shape[1:]) / like.planes.shape[1:]).astype(int).tolist()
+    boxes = scale_boxes(boxes, planes.shape[1:], size)
+    return Example(replace(like, planes=planes, size=tuple(size)), boxes, classes)

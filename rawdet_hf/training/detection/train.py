@@ -19,7 +19,7 @@ from rawdet_hf.models.frozen.detector import FrozenDetector
 from rawdet_hf.models.frozen.stock import recompute_activations
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import compile_dense_parts
-from rawdet_hf.reports.run import draw_examples
+from rawdet_hf.reports.run import History, draw_examples
 from rawdet_hf.training.detection.batches import DetectionBatches
 from rawdet_hf.training.detection.build import new_model, new_processor
 from rawdet_hf.training.detection.finite_differences import Probed
@@ -30,7 +30,7 @@ from rawdet_hf.training.options import Recipe, TrainOptions
 from rawdet_hf.training.outputs import describe_run, end_run, pushes
 from rawdet_hf.training.recipes import load_recipe
 from rawdet_hf.training.run_folder import RunFolder
-from rawdet_hf.training.task import History, Task
+from rawdet_hf.training.task import Task
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.memory import MORE_MEMORY
 

@@ -41,10 +41,10 @@ def random_crop(planes: np.ndarray, side: int, min_area: float, rng: np.random.G
         if 0 < rows <= height and 0 < columns <= width:
             top, left = rng.integers(height - rows + 1), rng.integers(width - columns + 1)
             return _resized(planes[:, top : top + rows, left : left + columns], side)
-    return centre_crop(planes, side, 1)
+    return centre_square(planes, side, 1)
 
 
-def centre_crop(planes: np.ndarray, side: int, share: float = CENTRE_SHARE) -> Image.Image:
+def centre_square(planes: np.ndarray, side: int, share: float = CENTRE_SHARE) -> Image.Image:
     length = max(1, round(share * min(planes.shape[1:])))
     top, left = ((full - length) // 2 for full in planes.shape[1:])
     return _resized(planes[:, top : top + length, left : left + length], side)
@@ -87,7 +87,7 @@ def plan_fixed_crops(held_out: Iterable[Picture], crops: int | None = None) -> I
 
 def fixed_crop(planes: np.ndarray, side: int, number: int) -> Image.Image:
     if not number:
-        return centre_crop(planes, side)
+        return centre_square(planes, side)
     return random_crop(planes, side, MIN_FIXED_AREA, np.random.default_rng(number))
 
 

@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.tools.annotate.labelling import pair_pictures, thin_out
+from rawdet_hf.sensor.pairing import pair_pictures
+from rawdet_hf.tools.annotate.labelling import thin_out
 
 
 def test_only_a_surer_box_of_the_same_class_removes_one():

@@ -14,7 +14,7 @@ from transformers import AutoImageProcessor, AutoModel, AutoModelForObjectDetect
 
 from rawdet_hf.cli.main import main
 from rawdet_hf.tools.mmdet.authors_inputs import AODRAW_CLASSES, RAWDET7_SCALARS, class_names, find_inputs
-from rawdet_hf.tools.mmdet.mmengine_file import Checkpoint, read_checkpoint, read_config
+from rawdet_hf.tools.mmdet.mmengine_file import MmengineFile, parse_config, read_checkpoint
 from rawdet_hf.tools.mmdet.options import ImportOptions
 from rawdet_hf.utils.errors import RawDetError
 
@@ -37,7 +37,7 @@ def options(**values):
 
 def inputs_of(config=None, scalars=None, **flags):
     weights = {} if scalars is None else dict.fromkeys(RAWDET7_SCALARS, 1.0) | scalars
-    checkpoint = Checkpoint({name: torch.tensor(value) for name, value in weights.items()}, config or {}, ())
+    checkpoint = MmengineFile({name: torch.tensor(value) for name, value in weights.items()}, config or {}, ())
     return find_inputs(checkpoint, options(**flags))
 
 
@@ -146,7 +146,7 @@ _VALUES = st.recursive(
 
 @given(_VALUES)
 def test_config_literals_read_back(value):
-    assert read_config(f"model = dict(part={value!r})") == {"model": {"part": value}}
+    assert parse_config(f"model = dict(part={value!r})") == {"model": {"part": value}}
 
 
 @pytest.mark.parametrize(
@@ -178,13 +178,13 @@ def test_a_stripped_file_needs_a_recipe_and_keeps_its_gammas():
 
 
 def test_the_files_own_input_outranks_the_recipes():
-    assert inputs_of(read_config(aodraw_config("LoadImageFromFile")), recipe="aodraw/gfl-r50").settings.curve == "srgb"
+    assert inputs_of(parse_config(aodraw_config("LoadImageFromFile")), recipe="aodraw/gfl-r50").settings.curve == "srgb"
 
 
 def test_aodraw_labels_follow_the_code_that_trained_them():
     inputs = inputs_of(recipe="aodraw/gfl-r50")
-    names = class_names(Checkpoint({}, {}, ()), options(), inputs, 62)
+    names = class_names(MmengineFile({}, {}, ()), options(), inputs, 62)
     assert (names[55], names[56], names[61]) == ("mirror", "bed", "ignore")
     with_cans = (*AODRAW_CLASSES[:56], "cans", *AODRAW_CLASSES[56:])
-    names = class_names(Checkpoint({}, {}, with_cans), options(), inputs, 62)
+    names = class_names(MmengineFile({}, {}, with_cans), options(), inputs, 62)
     assert (names[56], names[61]) == ("cans", "airplane")

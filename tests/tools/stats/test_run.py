@@ -63,7 +63,7 @@ def test_the_label_file_is_never_overwritten(tmp_path):
     assert labels.read_bytes() == before
 
 
-@pytest.mark.parametrize(("name", "message"), [("", "not a prepared dataset"), ("gone.json", "no such label file")])
+@pytest.mark.parametrize(("name", "message"), [("", "not a prepared dataset"), ("gone.json", "no such file")])
 def test_other_sources_are_refused(tmp_path, name, message):
     with pytest.raises(SystemExit, match=message):
         main(["stats", str(tmp_path / name)])

@@ -3,22 +3,24 @@ import pytest
 from support.coco_oracle import make_labels
 
 from rawdet_hf.sensor.reading import frame_from_array
-from rawdet_hf.tools.stats.statistics import Entry, brightness, describe
+from rawdet_hf.tools.stats.statistics import SurveyedFrame, brightness, label_statistics
 
 SIZE = (100, 200)
 ENTRIES = [
-    Entry(
+    SurveyedFrame(
         make_labels([[0, 0, 40, 20], [100, 0, 200, 100], [0, 60, 10, 100]], [0, 0, 1], size=SIZE, tags=("rain", "fog")),
         "train",
         {"raw": -3.0},
     ),
-    Entry(make_labels([[0, 0, 60, 30], [0, 0, 9, 9]], [0, -1], is_crowd=[1, 1], size=SIZE, tags=("rain",)), "test"),
-    Entry(make_labels([], [], size=(0, 0), sensor="RAOD"), "test"),
+    SurveyedFrame(
+        make_labels([[0, 0, 60, 30], [0, 0, 9, 9]], [0, -1], is_crowd=[1, 1], size=SIZE, tags=("rain",)), "test"
+    ),
+    SurveyedFrame(make_labels([], [], size=(0, 0), sensor="RAOD"), "test"),
 ]
 
 
 def test_counts_and_shapes_equal_those_worked_by_hand():
-    result = describe(ENTRIES, ["car", "person", "bus"])
+    result = label_statistics(ENTRIES, ["car", "person", "bus"])
     counts = [result[key] for key in ("images", "boxes", "crowd_boxes", "ignored_regions", "empty_images")]
     assert counts == [3, 4, 1, 1, 1]
     assert result["per_class"] == {"car": 3, "person": 1, "bus": 0}
@@ -34,7 +36,7 @@ def test_counts_and_shapes_equal_those_worked_by_hand():
 
 
 def test_tags_overlap_and_conditions_do_not():
-    result = describe(ENTRIES, ["car", "person"])
+    result = label_statistics(ENTRIES, ["car", "person"])
 
     def images(kind):
         return {name: group["images"] for name, group in result[kind].items()}
