@@ -7,9 +7,10 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rawdet_hf.cli.shared import PredictorOptions
 from rawdet_hf.data.labels.coco import read_coco
 from rawdet_hf.evaluation.predictions import Prediction
+from rawdet_hf.inference.loading import load_predictor
+from rawdet_hf.inference.options import PredictorOptions
 from rawdet_hf.tools.annotate.label_changes import compare_files
 from rawdet_hf.tools.annotate.labelling import LabelledFrame, coco_document, label_frames, thin_out
 from rawdet_hf.utils.files import write_json
@@ -26,7 +27,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     human = read_coco(arguments.labels)
-    predictor = PredictorOptions(curve="srgb").load(arguments.model, human.class_names)
+    predictor = load_predictor(PredictorOptions(curve="srgb"), arguments.model, human.class_names)
     pictures = dict.fromkeys(arguments.pictures / labels.file_name for labels in human.labels)
     lowest = min(threshold for threshold, _ in RULES)
     frames = [LabelledFrame(r.path.name, r.frame.size, r.found) for r in label_frames(predictor, pictures, lowest, 1)]

@@ -1,39 +1,28 @@
 """Object detection on camera RAW data, the Hugging Face way."""
 
+import ast
 from importlib import import_module
+from importlib.resources import files
 from typing import Any
 
 from wrapt import register_post_import_hook
 
-# Names load on first use: torch and transformers take seconds, and `read_raw` and `rawdet --help` need neither.
-_PUBLIC_NAMES = {
-    "RawDetError": "utils.errors",
-    "RawBackboneForImageClassification": "models.backbones.model",
-    "FrozenDetector": "models.frozen.detector",
-    "RawDetImageProcessor": "models.processing",
-    "train": "training.detection.train",
-    "pretrain": "training.pretraining.train",
-    "push": "tools.push.run",
-    "run_command": "cli.main",
-    "RawFrame": "sensor.frame",
-    "read_raw": "sensor.reading",
-    "Quantizer": "frontends.quantizer",
-    "QuantizerSettings": "frontends.settings",
-    "decode_row": "data.storage.rows",
-    "open_dataset": "data.dataset",
-    "prepare": "data.build.prepare",
-    "simulate": "data.build.prepare",
-    "SimulateOptions": "data.options",
-    "PrepareOptions": "data.options",
-    "RawDatasetBuilder": "data.build.builder",
-}
-__all__ = sorted(_PUBLIC_NAMES)
+__version__ = "0.1.0"
+
+# The stub lists the public names for editors and for us. Each loads on first use, since torch takes seconds.
+_STUB = ast.parse(files(__name__).joinpath("__init__.pyi").read_bytes())
+_MODULES = {name.name: line.module for line in _STUB.body if isinstance(line, ast.ImportFrom) for name in line.names}
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _PUBLIC_NAMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_PUBLIC_NAMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 # Registers the Auto classes and the pipeline: now if transformers is imported already, else when it is.

@@ -1,5 +1,4 @@
 import os
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -29,14 +28,6 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("PyTorch finds no CUDA GPU")
-
-
-@pytest.fixture(autouse=True)
-def fresh_accelerate_state():
-    """Accelerate keeps its first precision for the life of a process."""
-    yield
-    if "accelerate.state" in sys.modules:
-        sys.modules["accelerate.state"].AcceleratorState._reset_state(reset_partial_state=True)
 
 
 @pytest.fixture(scope="session")
@@ -72,7 +63,6 @@ def hub(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def tiny_run(scenes, tmp_path_factory):
     """A finished run of a few steps. Copy it before you change it."""
-    from accelerate.state import AcceleratorState
     from support.training import arguments
 
     from rawdet_hf.cli.main import main
@@ -83,5 +73,4 @@ def tiny_run(scenes, tmp_path_factory):
             scenes.data, run, "--curve", "gamma", "--holdout", 0.2, "--config", "neck_channels=16", "score_threshold=0"
         )
     )
-    AcceleratorState._reset_state(reset_partial_state=True)
     return run

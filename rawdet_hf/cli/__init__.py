@@ -1,1 +1,1 @@
-"""The `rawdet` command. Modules here import torch only once a command runs, so that `--help` is instant."""
+"""The `rawdet` command: flags in, and the Python call of the same name."""

@@ -1,5 +1,6 @@
 """Random access to a prepared dataset, in a folder or on the Hub."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -58,6 +59,13 @@ class FrameDataset:
             replace(frame, size=labels.size, sensor=labels.sensor, time_of_day=time_of_day(labels.tags)), labels
         )
 
+    def fingerprint(self) -> str:
+        """Tells whether a run resumes on the same frames and labels, wherever they have moved."""
+        checksum = zlib.crc32(repr((self.info.protocol, self.info.class_names)).encode())
+        for frame in self.labels:
+            checksum = zlib.crc32(frame.file_name.encode() + frame.boxes.tobytes() + frame.classes.tobytes(), checksum)
+        return f"{len(self)} frames of {self.info.name}, checksum {checksum:08x}"
+
     def subset(self, indices: Iterable[int]) -> "FrameDataset":
         chosen = [int(index) for index in indices]
         return replace(self, labels=[self.labels[index] for index in chosen], _places=self._places[chosen])
@@ -95,15 +103,17 @@ def open_dataset(
         class_map: Renames that file's classes; one renamed to "" is dropped.
         whole_frames: Gives a sliced dataset's frames uncut.
     """
-    store = open_store(source)
-    info = store.read_info()
-    _check_request(store, info, split, config, limit)
+    store, info, wanted = check_choice(source, split, sensors, labels, class_map)
+    if config not in ("raw", "srgb"):
+        raise RawDetError(f"cannot open the {config} config; open raw and quantize it, or use `load_dataset`")
+    if config not in info.configs:
+        raise RawDetError(f"{store.name} has no {config} config; {store.remedy_for_config(config, info.command)}")
+    if limit is not None and limit < 1:
+        raise RawDetError(f"--limit cannot be {limit}; choose 1 or more")
     if whole_frames and info.is_sliced:
         if not info.tiling:
             raise RawDetError(f"{store.name} holds slices only; leave out --tile, or prepare it from the camera files")
         info = replace(info, tiling=None, is_sliced=False)
-    if class_map and labels is None:
-        raise RawDetError("a class map renames the classes of another label file; give that file with --labels")
     try:
         index = pq.ParquetFile(pa.BufferReader(store.read(index_path(config, split)))).read(use_threads=False)
     except pa.ArrowException:
@@ -113,7 +123,6 @@ def open_dataset(
     if labels is not None:
         frames, info = relabel(list(frames.values()), info, Path(labels), class_map or {})
     if sensors:
-        wanted = {_sensor_named(name, info) for name in sensors}
         frames = {number: frame for number, frame in frames.items() if frame.sensor in wanted}
     samples = _tiles(frames, info, split) if info.tiling else [((number, 0, 0), frames[number]) for number in frames]
     if not samples:
@@ -122,18 +131,22 @@ def open_dataset(
     return FrameDataset(info, split, config, kept, store, index.drop_columns("objects"), np.array(places))
 
 
-def _check_request(store: Store, info: DatasetInfo, split: str, config: str, limit: int | None) -> None:
-    if config not in ("raw", "srgb"):
-        raise RawDetError(f"cannot open the {config} config; open raw and quantize it, or use `load_dataset`")
-    if config not in info.configs:
-        raise RawDetError(f"{store.name} has no {config} config; {store.remedy_for_config(config, info.command)}")
+def check_choice(
+    source: str | Path, split: str, sensors: Sequence[str], labels: Path | None, class_map: Mapping[str, str] | None
+) -> tuple[Store, DatasetInfo, set[str]]:
+    """What can be refused without reading the index. Gives the sensors by their full names."""
+    store = open_store(source)
+    info = store.read_info()
     if split not in info.splits:
         raise RawDetError(
             f"{store.name} has no {split} split, only {', '.join(info.splits)}; "
             f"add labels with `{split}` in their file's name and run `rawdet prepare` again"
         )
-    if limit is not None and limit < 1:
-        raise RawDetError(f"--limit cannot be {limit}; choose 1 or more")
+    if class_map and labels is None:
+        raise RawDetError("a class map renames the classes of another label file; give that file with --labels")
+    if labels is not None and not Path(labels).is_file():
+        raise RawDetError(f"{labels}: no such file; check the path")
+    return store, info, {_sensor_named(name, info) for name in sensors}
 
 
 def _sensor_named(name: str, info: DatasetInfo) -> str:

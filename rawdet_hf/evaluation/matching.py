@@ -1,11 +1,12 @@
-"""Matches predictions to labelled boxes by COCO's rules, through hotcoco."""
+"""Matches predictions to labelled boxes by COCO's rules, through hotcoco, and two sets of labels one to one."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from hotcoco import COCO, COCOeval
+from scipy.optimize import linear_sum_assignment
 
-from rawdet_hf.data.labels.types import EVERY_CLASS, Labels
+from rawdet_hf.data.labels.types import EVERY_CLASS, Labels, box_areas, intersections
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.utils.errors import RawDetError
 
@@ -13,6 +14,7 @@ MAX_DETECTIONS = 100  # of one class in one frame
 _LARGEST_AREA = 1e10
 # Both tables have one row to a box: its frame's position, x, y, width, height, and then these.
 _AREA, _SCORE, _CLASS, _CROWD = 5, 5, 6, 7
+MIN_IOU = 0.5
 
 
 def match(
@@ -90,3 +92,12 @@ def _for_each_found_class(regions: np.ndarray, found: np.ndarray, frame_count: i
     copies = regions[which]
     copies[:, _CLASS] = classes
     return copies
+
+
+def pair_boxes(first: np.ndarray, second: np.ndarray, allowed: np.ndarray | bool = True) -> list[tuple[int, int]]:
+    """As many one-to-one pairs of IoU 0.5 or more as there can be, and of those the closest. `allowed` is N×M."""
+    shared = intersections(first, second)
+    iou = shared / (box_areas(first)[:, None] + box_areas(second) - shared).clip(min=1e-12)
+    worth = np.where(allowed & (iou >= MIN_IOU), len(first) + iou, 0)
+    rows, columns = linear_sum_assignment(worth, maximize=True)
+    return [(row, column) for row, column in zip(rows.tolist(), columns.tolist(), strict=True) if worth[row, column]]

@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.kinds import between
 
 Curve = Literal["linear", "log", "gamma", "log-gamma", "auto", "srgb"]
 GammaMode = Literal["single", "time", "sensor"]
 LogRange = Literal["sensor", "frame"]
 TIMES_OF_DAY = ("day", "night")
 MAX_BITS = 16
+Bits = Annotated[int, between(1, MAX_BITS)]
 
 
 @dataclass(frozen=True)
@@ -44,3 +46,7 @@ class QuantizerSettings:
     def gamma_groups(self) -> tuple[str, ...]:
         """The name of each γ."""
         return {"single": ("all",), "time": TIMES_OF_DAY, "sensor": self.sensors}[self.gamma_mode]
+
+    def check_has_gamma(self) -> None:
+        if not self.has_gamma:
+            raise RawDetError(f"the curve {self.curve} has no γ; leave out --gamma, or use --curve=gamma or log-gamma")

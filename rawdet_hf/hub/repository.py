@@ -1,7 +1,5 @@
 """Writing to a repository on the Hub: private by default, resumable, and with errors that say what to do."""
 
-import hashlib
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -13,6 +11,7 @@ from tqdm import tqdm
 
 from rawdet_hf.hub.connection import answer_of
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.messages import say
 
 FILES_PER_COMMIT = 50  # larger commits risk the Hub's time limit
 FREE_PRIVATE_BYTES = 100 * 10**9
@@ -65,40 +64,38 @@ class Repository:
         return self._commit(files, self._left_over(files, stale), message, description)
 
     def upload_in_parts(
-        self, parts: Files, entry_points: Files, meanwhile: Files, message: str, stale: Sequence[str] = ()
+        self,
+        folder: Path,
+        parts: Sequence[str],
+        entry_points: Files,
+        meanwhile: Files,
+        message: str,
+        stale: Sequence[str],
     ) -> Any:
-        """Each commit is kept if a later one fails. `entry_points`, which lead readers to the parts, go last.
+        """`parts` are files of `folder`. `entry_points`, which lead readers to them, go last.
 
         Until then they are withdrawn, so that nobody reads old and new mixed, and `meanwhile` stands in for them.
         """
-        self._state_size({**parts, **entry_points})
-        deleted = self._left_over({**parts, **entry_points}, stale)
-        waiting = [(name, content) for name, content in parts.items() if not self._holds(name, content)]
-        if len(waiting) < len(parts):
-            print(
-                f"It has some of them already, which leaves {_size({**dict(waiting), **entry_points})}", file=sys.stderr
+        files = {**{name: folder / name for name in parts}, **entry_points}
+        if len(parts) <= FILES_PER_COMMIT:
+            return self.upload(files, message, stale=stale)
+        self._state_size(files)
+        if (withdrawn := [name for name in entry_points if name in self.files and name not in meanwhile]) or meanwhile:
+            self._commit(meanwhile, withdrawn, f"{message} (files to follow)")
+        with self._explained():  # it resumes, and sends nothing that has arrived
+            self._api.upload_folder(
+                repo_id=self.id, repo_type=self.kind, folder_path=folder, allow_patterns=list(parts)
             )
-        withdrawn = [name for name in entry_points if name in self.files and name not in meanwhile]
-        while len(waiting) > FILES_PER_COMMIT:
-            batch, waiting = waiting[:FILES_PER_COMMIT], waiting[FILES_PER_COMMIT:]
-            self._commit({**dict(batch), **meanwhile}, withdrawn, f"{message} ({len(waiting)} files to follow)")
-            withdrawn, meanwhile = [], {}
-        return self._commit({**dict(waiting), **entry_points}, deleted, message)
+        return self._commit(entry_points, self._left_over(files, stale), message)
 
     def _state_size(self, files: Files) -> None:
-        print(f"Pushing {_size(files)} to {self}", file=sys.stderr)
-        if self.is_private and _bytes_of(files) > FREE_PRIVATE_BYTES:
-            print("A free account holds 100 GB privately; --configs sends a part of a dataset", file=sys.stderr)
+        size = sum(len(content) if isinstance(content, bytes) else content.stat().st_size for content in files.values())
+        say(f"Pushing {tqdm.format_sizeof(size, 'B')} in {len(files):,} file{'s' * (len(files) != 1)} to {self}")
+        if self.is_private and size > FREE_PRIVATE_BYTES:
+            say("A free account holds 100 GB privately; --configs sends a part of a dataset")
 
     def _left_over(self, files: Files, stale: Sequence[str]) -> list[str]:
         return [name for name in self.files if name not in files and any(fnmatchcase(name, glob) for glob in stale)]
-
-    def _holds(self, name: str, content: Path | bytes) -> bool:
-        stored = self.files[name].lfs if name in self.files else None
-        if stored is None or isinstance(content, bytes) or stored.size != content.stat().st_size:
-            return False
-        with content.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == stored.sha256
 
     def _commit(self, files: Files, deleted: Sequence[str], message: str, description: str | None = None) -> CommitInfo:
         additions = [CommitOperationAdd(name, content) for name, content in files.items()]
@@ -136,11 +133,3 @@ class Repository:
         if status in (403, 404):
             return f"no permission to write there ({answer}); check the owner's name, and use a token with write access"
         return f"the Hub answered {answer}; put that right or wait, then {resume}"
-
-
-def _bytes_of(files: Files) -> int:
-    return sum(len(content) if isinstance(content, bytes) else content.stat().st_size for content in files.values())
-
-
-def _size(files: Files) -> str:
-    return f"{tqdm.format_sizeof(_bytes_of(files), 'B')} in {len(files):,} file{'s' * (len(files) != 1)}"

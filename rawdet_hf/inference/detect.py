@@ -1,6 +1,7 @@
 """Boxes for users' own files."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -8,9 +9,17 @@ from typing import Any, NamedTuple
 
 from rawdet_hf.data.sampler import same_size_batches
 from rawdet_hf.evaluation.predictions import Prediction
+from rawdet_hf.inference.loading import load_predictor
+from rawdet_hf.inference.options import DetectOptions
 from rawdet_hf.inference.predictor import Predictor
+from rawdet_hf.models.layers.folding import folded_weights
+from rawdet_hf.reports.drawing import draw_boxes
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, find_files
+from rawdet_hf.utils.commands import command
+from rawdet_hf.utils.errors import IncompleteError, RawDetError
+from rawdet_hf.utils.files import staged, write_json
+from rawdet_hf.utils.messages import logger, show
 from rawdet_hf.utils.threads import default_workers, prefetched
 
 
@@ -29,11 +38,56 @@ class FileResult(NamedTuple):
         return {"file": file, "width": width, "height": height, "detections": detections}
 
 
+@command(DetectOptions)
+def detect(options: DetectOptions) -> list[dict[str, Any]]:
+    """Finds objects in RAW files.
+
+    Args:
+        inputs: A file or a folder, or several.
+        model: A folder, a Hub id or a loaded model. A stock transformers detector is wrapped frozen.
+
+    Returns:
+        For each file, its `file`, `width`, `height` and `detections`, each with a `label`, a `score` and an xyxy `box`.
+
+    Raises:
+        IncompleteError: After all the others, if some files cannot be read. It holds their `results`.
+
+    Example:
+        >>> rawdet_hf.detect(["a.NEF", "shoot/"], model="facebook/detr-resnet-50", bits=4)[0]["detections"]
+    """
+    predictor = load_predictor(options, options.model, options.classes or None)
+    if options.classes and list(options.classes) != predictor.class_names:
+        raise RawDetError(f"{options.model} was trained on fixed classes; leave out --classes")
+    paths = find_files(options.inputs, PICTURE_SUFFIXES if predictor.processor.srgb else RAW_SUFFIXES)
+    # Drawings mirror the folders that the files are in, so equal names do not collide.
+    root = os.path.commonpath([os.path.abspath(path.parent) for path in paths])  # noqa: PTH100  (must keep symlinks)
+    threshold = predictor.default_threshold if options.threshold is None else options.threshold
+    records = []
+    with folded_weights():
+        for result in detect_files(predictor, paths, threshold, **options.layout):
+            if isinstance(result, RawDetError):
+                if len(paths) == 1:
+                    raise result
+                logger.error("%s", result)
+                continue
+            records.append(result.record(predictor.class_names))
+            names = [detection["label"] for detection in records[-1]["detections"]]
+            counts = ", ".join(f"{count} {name}" for name, count in Counter(names).most_common())
+            show(f"{records[-1]['file']}: {counts or 'nothing found'}")
+            if options.draw:
+                with staged(options.draw / f"{os.path.relpath(result.path, root)}.jpg") as partial:
+                    draw_boxes(result.frame, result.found.boxes, names, result.found.scores).save(partial, quality=90)
+    if options.json and records:
+        write_json(options.json, records)
+    if len(records) < len(paths):
+        raise IncompleteError(f"{len(paths) - len(records)} of {len(paths)} files could not be read", records)
+    return records
+
+
 def detect_files(
     predictor: Predictor,
     paths: Sequence[Path],
     threshold: float,
-    batch_size: int | None = None,
     read: Callable[..., RawFrame] | None = None,
     **layout: Any,
 ) -> Iterator[FileResult | RawDetError]:
@@ -47,7 +101,7 @@ def detect_files(
         return path, frame, predictor.fit(frame)
 
     loaded = prefetched(load, paths, default_workers())
-    while group := list(islice(loaded, batch_size or predictor.default_batch_size)):
+    while group := list(islice(loaded, predictor.batch_size)):
         fitted = [entry[2] for entry in group if not isinstance(entry, RawDetError)]
         found: dict[RawFrame, Prediction] = {}
         for indices in same_size_batches([frame.size for frame in fitted], len(group)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,29 @@ from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.data.sampler import same_size_batches
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.evaluation.scoring import score
+from rawdet_hf.inference.loading import load_predictor
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.frozen.class_names import plain_name
+from rawdet_hf.models.layers.folding import folded_weights
+from rawdet_hf.reports.tables import scores_text
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.protocols import get_protocol
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.messages import show
 from rawdet_hf.utils.threads import default_workers, prefetched
+
+
+def evaluate_detector(options: Any) -> dict[str, Any]:
+    """What `evaluate` does with a detector."""
+    open_split = partial(options.open, options.split, whole_frames=bool(options.tiling))
+    dataset = open_split(srgb=options.curve == "srgb")
+    predictor = load_predictor(options, options.model, dataset.info.class_names, dataset.info.protocol)
+    if predictor.processor.srgb and dataset.config != "srgb":
+        dataset = open_split(srgb=True)
+    metrics = score_dataset(predictor, dataset, predict_dataset(predictor, dataset))
+    metrics["settings"].update(model=str(options.model), split=options.split)
+    show(scores_text(metrics))
+    return metrics
 
 
 def check_protocol(model_protocol: str, dataset: FrameDataset) -> None:
@@ -29,19 +47,16 @@ def check_protocol(model_protocol: str, dataset: FrameDataset) -> None:
         )
 
 
+@folded_weights()
 def predict_dataset(
-    predictor: Predictor,
-    dataset: FrameDataset,
-    batch_size: int | None = None,
-    accelerator: Accelerator | None = None,
-    progress: bool = True,
+    predictor: Predictor, dataset: FrameDataset, accelerator: Accelerator | None = None, progress: bool = True
 ) -> list[Prediction]:
     """One prediction for each frame, in the dataset's classes. Each process does a share, and all get the whole."""
     check_protocol(predictor.model.config.protocol, dataset)
     dataset_classes = _dataset_classes(predictor.class_names, dataset.info.class_names)
     rank, processes = (accelerator.process_index, accelerator.num_processes) if accelerator else (0, 1)
     sizes = [labels.size for labels in dataset.labels]
-    batches = same_size_batches(sizes, batch_size or predictor.default_batch_size)[rank::processes]
+    batches = same_size_batches(sizes, predictor.batch_size)[rank::processes]
 
     def load(indices: list[int]) -> list[RawFrame]:
         return [predictor.fit(dataset[index].frame) for index in indices]

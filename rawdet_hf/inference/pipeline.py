@@ -7,19 +7,21 @@ from typing import Any, Self
 from transformers import Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from rawdet_hf.inference.predictor import Predictor
-from rawdet_hf.inference.tiling import tiled
-from rawdet_hf.models.base import RawDetector, RawDetectorConfig
+from rawdet_hf.inference.options import QuantizerOptions, SizeOptions
+from rawdet_hf.models.base import RawDetector, RawDetectorConfig, borrowed
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector
 from rawdet_hf.models.frozen.stock import HUB_OPTIONS, load_stock_detector
-from rawdet_hf.models.loading import load_whole, naming_damage, read_config, reconfigure, stock_processor
+from rawdet_hf.models.layers.folding import folded_weights
+from rawdet_hf.models.loading import default_processor, load_whole, naming_damage, read_config, reconfigure
 from rawdet_hf.models.processing import FrameLike
+from rawdet_hf.models.runtime import choose_precision
 from rawdet_hf.models.saving.mixins import Publishable
+from rawdet_hf.sensor.formats.layout import LayoutOptions
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.options import held_types
 
 TASK = "raw-object-detection"
-LAYOUT = ("shape", "cfa", "black_level", "white_level")
-TILING = ("tile", "tile_size", "tile_overlap")
+LAYOUT = tuple(held_types(LayoutOptions))
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -67,14 +69,21 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
         if not isinstance(model, RawDetector):
             with naming_damage(getattr(model, "name_or_path", model)):
                 model = FrozenDetector.wrap(model, classes, **options)
-            image_processor = stock_processor(model)
+            image_processor = default_processor(model)
         elif classes is not None and list(classes) != list(model.config.id2label.values()):
             raise RawDetError("this model was saved with its classes; leave out `classes`, or name a stock detector")
         if "device_map" in options:
             kwargs.setdefault("device", model.device)  # or the stock constructor would move it to the first GPU
-        changes = {name: kwargs.pop(name, None) for name in ("curve", "bits", "gamma")}
-        super().__init__(model, image_processor=reconfigure(model, image_processor, **changes), **kwargs)
-        self.predictor = Predictor(self.model, self.image_processor, precision)
+        changes = QuantizerOptions(**{name: kwargs.pop(name, None) for name in held_types(QuantizerOptions)})
+        own = borrowed(model)  # which may get another quantizer, or be moved by the stock constructor
+        super().__init__(own, image_processor=reconfigure(own, image_processor, **vars(changes)), **kwargs)
+        if changes == QuantizerOptions() and own.device == model.device:
+            self.model = model
+        self.precision = choose_precision(precision, own.device)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with folded_weights():
+            return super().__call__(*args, **kwargs)
 
     def _save(self, folder: Path, **kwargs: Any) -> None:
         """The stock method would also copy this file, and make every later load ask for trust."""
@@ -82,31 +91,37 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
         self.image_processor.save_pretrained(folder)
 
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        known = (*LAYOUT, *TILING, "short_side", "threshold")
+        known = (*LAYOUT, *held_types(SizeOptions), "threshold")
         for name in kwargs.keys() - known:
             raise unknown_name("pipeline argument", name, known)
         forward = {name: value for name, value in kwargs.items() if name not in LAYOUT}
         return {name: value for name, value in kwargs.items() if name != "threshold"}, forward, {}
 
-    def _predictor(self, short_side: int | None = None, **tiling: Any) -> Predictor:
-        processor = self.image_processor.changed(short_side=short_side) if short_side else self.image_processor
-        return tiled(Predictor(self.model, processor, self.predictor.precision), **tiling)
+    def _predictor(self, **sizes: Any) -> Any:
+        # Importing these starts transformers, which imports this module while they are half done.
+        from rawdet_hf.inference.tiling import Predictor, TiledPredictor
+
+        options, processor = SizeOptions(**sizes), self.image_processor
+        processor = processor.changed(short_side=options.short_side) if options.short_side else processor
+        plain = Predictor(self.model, processor, self.precision)
+        return TiledPredictor(plain, *options.tiling) if options.tiling else plain
 
     def preprocess(self, image: FrameLike, **options: Any) -> dict[str, Any]:
         layout = {name: options.pop(name) for name in LAYOUT if name in options}
         return {"frames": self._predictor(**options).fit(self.image_processor.read(image, **layout))}
 
     def _forward(self, inputs: dict[str, Any], threshold: float | None = None, **options: Any) -> dict[str, Any]:
-        threshold = self.predictor.default_threshold if threshold is None else threshold
+        predictor = self._predictor(**options)
+        threshold = predictor.default_threshold if threshold is None else threshold
         frames = inputs["frames"]  # a list under batch_size > 1
-        found = self._predictor(**options)(frames if isinstance(frames, list) else [frames], threshold)
+        found = predictor(frames if isinstance(frames, list) else [frames], threshold)
         records = [prediction._asdict() for prediction in found]
         return {"found": records if isinstance(frames, list) else records[0]}
 
     def postprocess(self, outputs: dict[str, Any]) -> list[dict[str, Any]]:
-        found, names = outputs["found"], self.predictor.class_names
+        found, names = outputs["found"], self.model.config.id2label
         return [
-            {"score": float(score), "label": names[label], "box": dict(zip(CORNERS, map(round, box), strict=True))}
+            {"score": float(score), "label": names[int(label)], "box": dict(zip(CORNERS, map(round, box), strict=True))}
             for box, score, label in zip(found["boxes"].tolist(), found["scores"], found["classes"], strict=True)
         ]
 

@@ -1,6 +1,7 @@
 """A model, ready to turn frames into boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 
@@ -12,25 +13,25 @@ from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.memory import LESS_MEMORY, Halving, keep_freed_memory, naming_memory
+from rawdet_hf.utils.memory import LESS_MEMORY, Halving, naming_memory
 
 
 class Predictor:
-    def __init__(self, model: RawDetector, processor: RawDetImageProcessor, precision: str = "auto") -> None:
-        self.model = model
-        self.processor = processor
+    def __init__(
+        self,
+        model: RawDetector,
+        processor: RawDetImageProcessor,
+        precision: str = "auto",
+        batch_size: int | None = None,
+    ) -> None:
+        self.model, self.processor = model, processor
+        self.batch_size = batch_size or (1 if model.device.type == "cpu" else 8)  # on a CPU, more only spill the cache
         self.precision = choose_precision(precision, model.device)
         self.memory_remedy, self._halving = LESS_MEMORY, Halving()
-        if model.device.type == "cpu":
-            keep_freed_memory()
 
     @property
     def class_names(self) -> list[str]:
         return class_names_of(self.model.config)
-
-    @property
-    def default_batch_size(self) -> int:
-        return 1 if self.model.device.type == "cpu" else 8  # on a CPU, a batch only spills the cache
 
     @property
     def default_threshold(self) -> float:
@@ -65,7 +66,20 @@ class Predictor:
         inputs = {name: tensor.to(device) for name, tensor in batch_frames(frames, self.processor.size_divisor).items()}
         if whole is not None:
             inputs["overview"] = batch_frames([whole], 1)["pixel_values"].to(device).expand(len(frames), -1, -1, -1)
-        with autocast(device, self.precision):
-            outputs = self.model.eval()(**inputs) if self.model.training else self.model(**inputs)
+        with autocast(device, self.precision), _evaluating(self.model):
+            outputs = self.model(**inputs)
         found = self.processor.post_process_object_detection(outputs, threshold, [frame.size for frame in frames])
         return [Prediction(*(entry[key].cpu().numpy() for key in ("boxes", "scores", "labels"))) for entry in found]
+
+
+@contextmanager
+def _evaluating(model: RawDetector) -> Iterator[None]:
+    """The model may be one that its owner is training."""
+    training = [part for part in model.modules() if part.training] if model.training else []
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True

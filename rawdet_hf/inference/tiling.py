@@ -10,6 +10,7 @@ from torchvision.ops import batched_nms
 
 from rawdet_hf.data.slicing import tile_starts
 from rawdet_hf.evaluation.predictions import Prediction
+from rawdet_hf.inference.options import TILE_OVERLAP, TILE_SIDE
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.ops.boxes import iou
 from rawdet_hf.sensor.frame import RawFrame
@@ -21,14 +22,13 @@ EDGE_SHARE = 0.01  # a box that ends this near to a seam, as a share of the tile
 SAME_IOU = 0.5
 DOUBLE_IOU = 0.5
 TRUSTED_SHARE = 0.5  # an uncut box stands for its object if it scores this share of the object's best
-SIDE, OVERLAP = 1280, 300  # AODRaw's slices
-MIN_SIDE = 32
 MAX_TILES = 4096
 
 
 class View(NamedTuple):
     window: np.ndarray  # xyxy, in the frame's pixels
     found: Prediction  # in the frame's pixels too
+    blur: float = 0.0  # by which its edges may be off
 
 
 def join_views(tiles: Sequence[View], whole: View, overlap: int) -> Prediction:
@@ -70,7 +70,7 @@ def _without_slivers(tile: View, frame: np.ndarray, overlap: int) -> View:
 
 
 def _kept(view: View, kept: np.ndarray) -> View:
-    return View(view.window, Prediction(*(values[kept] for values in view.found)))
+    return view._replace(found=Prediction(*(values[kept] for values in view.found)))
 
 
 def _groups(views: Sequence[View]) -> list[np.ndarray]:
@@ -93,46 +93,22 @@ def _agreements(views: Sequence[View]) -> Iterator[tuple[float, int, int]]:
     for first, second in zip(*np.triu(meet & meet.T, 1).nonzero(), strict=True):
         low, high = windows[[first, second], :2].max(0), windows[[first, second], 2:].min(0)
         one, other = views[first].found, views[second].found
-        shared = [torch.from_numpy(found.boxes.clip(np.tile(low, 2), np.tile(high, 2))) for found in (one, other)]
+        slack = np.array([-1, -1, 1, 1]) * max(views[first].blur, views[second].blur)  # or a thin object counts twice
+        shared = [
+            torch.from_numpy((found.boxes + slack).clip(np.tile(low, 2), np.tile(high, 2))) for found in (one, other)
+        ]
         overlaps = iou(shared[0][:, None], shared[1]).numpy()
         for row, column in np.argwhere((overlaps >= SAME_IOU) & (one.classes[:, None] == other.classes)).tolist():
             strength = overlaps[row, column] * one.scores[row] * other.scores[column]
             yield float(strength), starts[first] + row, starts[second] + column
 
 
-def tiled(
-    plain: Predictor,
-    tile: bool | None = None,
-    tile_size: int | None = None,
-    tile_overlap: int | None = None,
-    batch_size: int | None = None,
-) -> Predictor:
-    """The predictor that the options ask for. A size or an overlap implies tiling, unless `tile` is False."""
-    if not isinstance(tile, bool | None):
-        raise RawDetError(f"tile cannot be {tile!r}; pass tile=True, or the side in pixels as tile_size")
-    is_wanted = (tile_size, tile_overlap) != (None, None) if tile is None else tile
-    return TiledPredictor(plain, tile_size, tile_overlap, batch_size) if is_wanted else plain
-
-
 class TiledPredictor(Predictor):
     """Each tile is resized as a frame would be. `side` and `overlap` are in pixels of the full-size picture."""
 
-    def __init__(
-        self, plain: Predictor, side: int | None = None, overlap: int | None = None, batch_size: int | None = None
-    ) -> None:
-        super().__init__(plain.model, plain.processor, plain.precision)
-        side = SIDE if side is None else side
-        overlap = side * OVERLAP // SIDE if overlap is None else overlap
-        if side < MIN_SIDE:
-            raise RawDetError(f"--tile-size cannot be {side}; choose {MIN_SIDE} pixels or more")
-        if not 0 < overlap <= side // 2:
-            raise RawDetError(f"--tile-overlap cannot be {overlap}; choose 1 to {side // 2} pixels, half of a tile")
-        self.side, self.overlap = side + side % 2, overlap + overlap % 2  # whole Bayer quads
-        self.plain, self.tiles_per_batch = plain, batch_size or plain.default_batch_size
-
-    @property
-    def default_batch_size(self) -> int:
-        return 1  # one frame's tiles fill the batches
+    def __init__(self, plain: Predictor, side: int = TILE_SIDE, overlap: int = TILE_OVERLAP) -> None:
+        super().__init__(plain.model, plain.processor, plain.precision, 1)  # one frame's tiles fill the batches
+        self.plain, self.side, self.overlap = plain, side, overlap
 
     @property
     def settings(self) -> dict[str, int | str]:
@@ -163,7 +139,7 @@ class TiledPredictor(Predictor):
             return [self.plain.fit(crop_frame(frame, *window)) for window in batch]
 
         lowest = TRUSTED_SHARE * threshold  # a weaker box may still complete a stronger one
-        step, found = self.tiles_per_batch, []
+        step, found = self.plain.batch_size, []
         for tiles in prefetched(load, (windows[i : i + step] for i in range(0, len(windows), step)), default_workers()):
             found += self.plain.predict(tiles, lowest, whole)
         views = [
@@ -174,5 +150,6 @@ class TiledPredictor(Predictor):
             for (top, left, height, width), tile in zip(windows, found, strict=True)
         ]
         border = np.concatenate([views[0].window[:2], views[-1].window[2:]])  # an odd last row or column is in no tile
-        joined = join_views(views, View(border, self.plain([whole], lowest)[0]), self.overlap)
+        half_pixel = frame.size[0] / whole.planes.shape[1] / 2
+        joined = join_views(views, View(border, self.plain([whole], lowest)[0], half_pixel), self.overlap)
         return Prediction(*(values[joined.scores > threshold] for values in joined))

@@ -1,5 +1,6 @@
 """What every model shares: how it loads, its quantizer, and a detector's inputs and outputs."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
@@ -18,7 +19,6 @@ from rawdet_hf.frontends.isp.catalog import build_isp
 from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.frontends.settings import QuantizerSettings
 from rawdet_hf.models.layers.casting import HALF, Conversion, castable_weights, casting_only, in_own_dtype
-from rawdet_hf.models.layers.folding import forget_kept
 from rawdet_hf.models.runtime import mapped_device
 from rawdet_hf.models.saving.mixins import Publishable, PublishableModel
 from rawdet_hf.models.saving.provenance import saved_settings
@@ -57,10 +57,6 @@ class RawPreTrainedModel(PreTrainedModel):
         self._dtype = next((weight.dtype for weight in castable_weights(self, self.float32_parts)), self._dtype)
         return self
 
-    def train(self, mode: bool = True) -> Self:
-        forget_kept()
-        return super().train(mode)
-
     def _init_weights(self, module: nn.Module) -> None:
         """The constructors have done it."""
 
@@ -94,6 +90,13 @@ class RawPreTrainedModel(PreTrainedModel):
             for name, value in chain(fresh.named_parameters(), fresh.named_buffers()):
                 if name in names:
                     self.get_parameter_or_buffer(name).copy_(value)
+
+
+def borrowed(model: Any) -> Any:
+    """A copy that shares the tensors' memory. Moving, casting or rebuilding it leaves `model` as it is."""
+    shared: dict[int, Any] = {id(buffer): buffer.detach() for buffer in model.buffers()}
+    shared |= {id(weight): nn.Parameter(weight.detach(), weight.requires_grad) for weight in model.parameters()}
+    return copy.deepcopy(model, shared)
 
 
 def unloaded_weights(report: dict[str, Any]) -> list[str]:
@@ -233,8 +236,8 @@ def change_quantizer(model: Any, **changes: Any) -> None:
     if changes.get("curve", settings.curve) != settings.curve:
         settings = QuantizerSettings(changes["curve"], settings.bits)  # one curve's γ means nothing to another
     settings = replace(settings, **changes)
-    if "gamma" in changes and not settings.has_gamma:
-        raise RawDetError(f"the curve {settings.curve} has no γ; leave out --gamma, or use --curve gamma or log-gamma")
+    if "gamma" in changes:
+        settings.check_has_gamma()
     set_quantizer(model, settings, keep_learned="gamma" not in changes)
 
 

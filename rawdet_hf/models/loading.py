@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForObjectDetection
+from transformers import AutoConfig, AutoModelForObjectDetection, PreTrainedModel
 
+from rawdet_hf.hub.config import find_config
 from rawdet_hf.models import auto  # noqa: F401  (registers our configs)
 from rawdet_hf.models.base import (
     RawDetector,
     RawDetectorConfig,
+    borrowed,
     change_quantizer,
     check_loaded,
     label_fields,
@@ -22,13 +24,16 @@ from rawdet_hf.models.base import (
 from rawdet_hf.models.frozen.detector import FrozenDetector, FrozenDetectorConfig
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.kinds import Loaded
 
 
 def read_config(source: str | Path, **hub: Any) -> Any:
-    if Path(source).is_file():
-        raise RawDetError(f"{source} is a file, not a model folder; for a .pth checkpoint, run `rawdet import` first")
-    if Path(source).is_dir() and not Path(source, hub.get("subfolder", ""), "config.json").is_file():
-        raise RawDetError(f"{source} holds no model (no config.json); if its run was stopped, run that command again")
+    if isinstance(source, Loaded):
+        if not isinstance(source.model, PreTrainedModel):
+            raise RawDetError(f"{source} is no transformers model; pass what `from_pretrained` gave, without a wrapper")
+        return source.model.config
+    if Path(source).exists():
+        find_config(source, hub.get("subfolder", ""))
     try:
         return AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)
     except (OSError, ValueError, StrictDataclassError) as error:
@@ -48,20 +53,36 @@ def naming_damage(source: str | Path) -> Iterator[None]:
 def load_detector(
     source: str | Path, class_names: Sequence[str] | None = None, protocol: str = "calibrated"
 ) -> tuple[RawDetector, RawDetImageProcessor]:
+    model = load_model(source, class_names, protocol)
+    return model, load_processor(source, model)
+
+
+def load_model(source: str | Path, class_names: Sequence[str] | None, protocol: str) -> Any:
     """`class_names` reach frozen detectors, which can take any. `protocol` reaches stock ones, which have none.
 
-    The weights are float32 however they were saved, since `--precision` chooses what a command computes in.
+    The weights are float32 however they were saved, since `--precision` chooses what a command computes in. A `Loaded`
+    model is only borrowed.
     """
-    config = read_config(source)
+    config, loaded = read_config(source), getattr(source, "model", None)
     if not isinstance(config, RawDetectorConfig):
         with naming_damage(source):
-            model = FrozenDetector.wrap(source, class_names, protocol=protocol)
-        return model, stock_processor(model)
-    if isinstance(config, FrozenDetectorConfig) and class_names is not None:
+            return FrozenDetector.wrap(loaded or source, class_names, protocol=protocol, dtype=torch.float32)
+    model = borrowed(loaded).float().eval() if loaded else None
+    config = model.config if model else config
+    if is_prompted_anew := isinstance(config, FrozenDetectorConfig) and class_names is not None:
         config.update(label_fields(class_names))
-    model = load_whole(source, config=config, dtype=torch.float32)
-    with naming_damage(source):
-        return model, RawDetImageProcessor.from_pretrained(source).changed(num_labels=config.num_labels)
+    if model is None:
+        return load_whole(source, config=config, dtype=torch.float32)
+    return model.attach(model.stock.detector) if is_prompted_anew else model
+
+
+def load_processor(source: str | Path, model: RawDetector) -> RawDetImageProcessor:
+    """A loaded model has that of the folder that it came from, and one that was built in Python the default."""
+    config, name = model.config, source.model.name_or_path if isinstance(source, Loaded) else source
+    if not (name and isinstance(read_config(source), RawDetectorConfig)):
+        return default_processor(model)
+    with naming_damage(name):
+        return RawDetImageProcessor.from_pretrained(name).changed(num_labels=config.num_labels)
 
 
 def load_whole(source: str | Path, **options: Any) -> RawDetector:
@@ -73,8 +94,9 @@ def load_whole(source: str | Path, **options: Any) -> RawDetector:
     return model
 
 
-def stock_processor(model: FrozenDetector) -> RawDetImageProcessor:
-    return RawDetImageProcessor(size_divisor=1, protocol=model.config.protocol, num_labels=model.config.num_labels)
+def default_processor(model: RawDetector) -> RawDetImageProcessor:
+    config, divisor = model.config, 1 if isinstance(model, FrozenDetector) else 32
+    return RawDetImageProcessor(size_divisor=divisor, protocol=config.protocol, num_labels=config.num_labels)
 
 
 def reconfigure(
@@ -82,6 +104,7 @@ def reconfigure(
 ) -> RawDetImageProcessor:
     """Changes the quantizer settings that are not None (`bits="none"` unquantizes); gives a processor to match."""
     changes = {name: None if value == "none" else value for name, value in changes.items() if value is not None}
-    change_quantizer(model, **changes)
+    if changes:
+        change_quantizer(model, **changes)
     processor = processor.changed(srgb=model.quantizer.settings.curve == "srgb")
     return processor if short_side is None else processor.changed(short_side=short_side)

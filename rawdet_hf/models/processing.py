@@ -18,10 +18,9 @@ from rawdet_hf.sensor.demosaic import demosaic, demosaic_resized
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.protocols import Protocol, get_protocol
 from rawdet_hf.sensor.reading import read_frame, read_picture
-from rawdet_hf.sensor.resizing import Resample, fitted_size, resize_frame
+from rawdet_hf.sensor.resizing import SHORT_SIDES, Resample, fitted_size, resize_frame
 from rawdet_hf.utils.errors import RawDetError
 
-SHORT_SIDES = range(32, 8193)
 FrameLike = RawFrame | str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -108,7 +107,7 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
         if frame.is_srgb != self.srgb:
             kinds = {True: "sRGB pictures", False: "RAW frames"}
             source = f"{image}: " if isinstance(image, str | os.PathLike) else ""
-            remedy = "a RAW curve" if self.srgb else "--curve srgb"
+            remedy = "a RAW curve" if self.srgb else "--curve=srgb"
             raise RawDetError(f"{source}the model takes {kinds[self.srgb]}, not {kinds[frame.is_srgb]}; use {remedy}")
         if not self.srgb and frame.protocol != self.protocol:
             raise RawDetError(

@@ -21,7 +21,7 @@ def choose_device(name: str | None) -> torch.device:
         raise RawDetError(f"unknown device {name!r}; use a name such as cpu, cuda or cuda:1") from None
     found = accelerator is not None and accelerator.type == device.type
     if device.type != "cpu" and not (found and (device.index or 0) < torch.accelerator.device_count()):
-        raise RawDetError(f"this machine has no device {name!r}; leave out --device, or use --device cpu")
+        raise RawDetError(f"this machine has no device {name!r}; leave out --device, or use --device=cpu")
     return device
 
 

@@ -4,17 +4,21 @@ import csv
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, MISSING, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from rawdet_hf.models.saving.card import model_name
-from rawdet_hf.models.saving.provenance import Provenance
-from rawdet_hf.reports.pages import shown
+from rawdet_hf.hub.config import model_name
+from rawdet_hf.hub.provenance import Provenance
+from rawdet_hf.reports.tables import aligned, shown, shown_score
+from rawdet_hf.utils.commands import command
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import staged
+from rawdet_hf.utils.files import check_writable, staged
+from rawdet_hf.utils.kinds import Files, OptionalFile
+from rawdet_hf.utils.messages import show
+from rawdet_hf.utils.options import Options, option
 
 SCORES = ("AP", "AP50", "AP75")
 _IMPLIED = ("detector", "backbone", "recipe", "epochs", "gamma")  # by other columns
@@ -40,6 +44,51 @@ class ComparedRun:
     facts: dict[str, str]  # what may differ between results
     settings: dict[str, str]  # all the others, of training and scoring
     metrics: _Metrics
+
+
+@dataclass
+class CompareOptions(Options):
+    """Compare runs and evaluations in one table, with bars by bit depth, curve and sensor."""
+
+    results: Files = option(
+        MISSING, "run folders, or files of `rawdet evaluate --json`", positional=True, metavar="RUN|F"
+    )
+    _: KW_ONLY
+    out: OptionalFile = option(None, "write the table and the plots to this HTML page")
+    csv: OptionalFile = option(None, "write the table, with every sensor and condition, to this file")
+    metric: Literal["ap", "ap50", "ap75"] = option("ap", "the score to plot")
+
+    def check(self) -> None:
+        if not self.results:
+            raise RawDetError("there is nothing to compare; name at least one run")
+        check_writable(self.out, ".html", ".htm")
+        check_writable(self.csv, ".csv")
+
+
+@command(CompareOptions)
+def compare(options: CompareOptions) -> list[TableRow]:
+    """Lays the scores of several runs or evaluations side by side.
+
+    Args:
+        results: Run folders, or files that `evaluate` wrote.
+
+    Returns:
+        A row for each: the settings in which they differ, then `AP`, `AP50` and `AP75`.
+
+    Example:
+        >>> rawdet_hf.compare(["runs/4bit", "runs/8bit"], out="comparison.html")
+    """
+    results = read_results(options.results)
+    rows = table(results)
+    cells = [[shown_score(value) if name in SCORES else value for name, value in row.items()] for row in rows]
+    show("\n".join(filter(None, [aligned(list(rows[0]), cells), caution(results)])))
+    if options.csv:
+        write_csv(options.csv, results)
+    if options.out:
+        from rawdet_hf.reports.comparison_page import write_comparison  # Matplotlib takes longer than all the rest
+
+        write_comparison(options.out, results, options.metric.upper())
+    return rows
 
 
 def read_results(paths: Sequence[Path]) -> list[ComparedRun]:

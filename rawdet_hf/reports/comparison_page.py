@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 
 from rawdet_hf.frontends.settings import Curve
 from rawdet_hf.reports.comparison import SCORES, ComparedRun, caution, shared_facts, table
-from rawdet_hf.reports.pages import embedded, shown, write_page
+from rawdet_hf.reports.pages import embedded, write_page
+from rawdet_hf.reports.tables import shown
 
 Bars = Mapping[str, Mapping[str, Sequence[float]]]  # series → place on the axis → its scores
 _CURVES = get_args(Curve)

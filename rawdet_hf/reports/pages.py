@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
+from rawdet_hf.reports.tables import shown, shown_score
 from rawdet_hf.utils.files import staged
 
 
@@ -29,21 +30,10 @@ def embedded(picture: Figure | Image) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def shown(value: Any) -> str:
-    """A setting, as one would type it."""
-    if isinstance(value, dict):
-        return (
-            ", ".join(shown(entry) if key == "all" else f"{key} {shown(entry)}" for key, entry in value.items()) or "–"
-        )
-    if isinstance(value, list | tuple):
-        return ", ".join(map(shown, value)) or "–"
-    return "–" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
 @cache
 def _templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("rawdet_hf"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"shown": shown, "score": lambda value: "–" if value is None else f"{value:.3f}"}
+    environment.filters |= {"shown": shown, "score": shown_score}
     return environment

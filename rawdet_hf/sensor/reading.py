@@ -155,6 +155,6 @@ def find_files(inputs: Sequence[Path], suffixes: Collection[str]) -> list[Path]:
     if not found:
         remedy = "name a folder of them, or the files"
         if ".jpg" not in suffixes and any(any(path.rglob("*.[Jj][Pp]*[Gg]")) for path in inputs):
-            remedy = "JPEG pictures are not RAW data, and need --curve srgb"
+            remedy = "JPEG pictures are not RAW data, and need --curve=srgb"
         raise RawDetError(f"found no frames in {', '.join(map(str, inputs))}; {remedy}")
     return list(dict.fromkeys(found))

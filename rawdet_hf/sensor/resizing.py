@@ -1,15 +1,18 @@
 """Resizing, cropping and flipping frames."""
 
 from dataclasses import replace
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 import numpy as np
 
 from rawdet_hf.sensor.bayer import photosites, shifted_order
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.kinds import between
 
 Resample = Literal["nearest", "bilinear", "area"]
+SHORT_SIDES = range(32, 8193)
+ShortSide = Annotated[int, between(SHORT_SIDES[0], SHORT_SIDES[-1])]
 
 
 def fitted_size(size: tuple[int, int], short_side: int, max_long_side: int | None = None) -> tuple[int, int]:

@@ -5,7 +5,7 @@ share one, the gradient so far is rescaled as the total grows. Otherwise the tot
 """
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from itertools import islice
 from typing import Any
 
@@ -14,7 +14,7 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from rawdet_hf.training.batch_norms import keeping_statistics
-from rawdet_hf.training.devices import on_device
+from rawdet_hf.training.devices import on_device, same_draws
 from rawdet_hf.training.task import Batch
 
 
@@ -69,8 +69,3 @@ def terms_and_divisors(outputs: Any, frames: int) -> tuple[Tensor, Tensor]:
     if divisors is None:
         return terms, torch.full_like(terms, frames)
     return terms, torch.stack([divisor.float() for divisor in divisors.values()])
-
-
-def same_draws(device: torch.device) -> AbstractContextManager[None]:
-    """What follows the block draws the random numbers that the block drew."""
-    return torch.random.fork_rng([device] if device.type == "cuda" else [])

@@ -1,54 +1,77 @@
 """Starting Accelerate in one process or many, and bringing batches to the device."""
 
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from itertools import chain, pairwise
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.state import AcceleratorState, GradientState, PartialState
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 
 from rawdet_hf.models.runtime import choose_device, choose_precision
-from rawdet_hf.training.options import Optimization, RunOptions
 from rawdet_hf.training.task import Batch
 from rawdet_hf.utils.errors import RawDetError, unknown_name
-from rawdet_hf.utils.memory import keep_freed_memory
-from rawdet_hf.utils.options import require_positive
 
 # How long processes wait for one that downloads or scores. NCCL's own ten minutes do not see ImageNet arrive.
 PATIENCE = timedelta(days=7)
 
 
-def start_accelerator(run: RunOptions, optimization: Optimization) -> Accelerator:
-    require_positive(run, "workers", "checkpoint_every")
-    _check_trackers(run.report_to)
-    device = choose_device("cpu" if os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true" else run.device)
-    if device.type == "cpu":
-        keep_freed_memory()
-    elif device.index is not None:
-        torch.accelerator.set_device_index(device.index)
-    launched = os.environ.get("ACCELERATE_MIXED_PRECISION")
-    precision = launched if run.precision == "auto" and launched in ("bf16", "fp16") else run.precision
+@contextmanager
+def launched(options: Any) -> Iterator[Accelerator]:
+    """Afterwards Accelerate, the current device and the random generators are as the caller had them."""
+    _check_trackers(options.report_to)
+    device = choose_device("cpu" if os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true" else options.device)
+    with ExitStack() as afterwards:
+        # Accelerate keeps its first precision and device for the life of a process, in these private dictionaries.
+        for state in (PartialState, AcceleratorState, GradientState):
+            afterwards.enter_context(patch.dict(getattr(state, "_shared_state", {}), clear=True))
+        if device.type != "cpu" and device.index is not None:
+            afterwards.enter_context(torch.accelerator.device_index(device.index))
+        accelerator = start_accelerator(options, device)
+        with same_draws(accelerator.device):
+            yield accelerator
+
+
+def same_draws(device: torch.device) -> AbstractContextManager[None]:
+    """What follows the block draws the random numbers that the block drew."""
+    return (
+        torch.random.fork_rng([]) if device.type == "cpu" else torch.random.fork_rng([device], device_type=device.type)
+    )
+
+
+def seed_draws(seed: int, device: torch.device) -> None:
+    """`torch.manual_seed` would also reach devices that `same_draws` does not restore."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+def start_accelerator(options: Any, device: torch.device) -> Accelerator:
+    asked = os.environ.get("ACCELERATE_MIXED_PRECISION")
+    precision = asked if options.precision == "auto" and asked in ("bf16", "fp16") else options.precision
     precision = choose_precision(str(precision), device)
     if (precision, device.type) == ("fp16", "cpu"):
-        raise RawDetError("a CPU cannot train in fp16; use --precision bf16 or fp32")
+        raise RawDetError("a CPU cannot train in fp16; use --precision=bf16 or fp32")
     accelerator = Accelerator(
         cpu=device.type == "cpu",  # without it, processes launched on a CPU would not know of each other
         mixed_precision="no" if precision == "fp32" else precision,
-        log_with=list(run.report_to) or None,
-        project_dir=run.out / "logs",
+        log_with=list(options.report_to) or None,
+        project_dir=options.out / "logs",
         kwargs_handlers=[
             DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True),
             InitProcessGroupKwargs(backend=None, timeout=PATIENCE),
         ],
     )
-    parts = accelerator.num_processes * optimization.accumulation
-    if optimization.batch_size % parts:
+    parts = accelerator.num_processes * options.accumulation
+    if options.batch_size % parts:
         raise RawDetError(
-            f"a batch of {optimization.batch_size} cannot be split over {accelerator.num_processes} processes × "
-            f"{optimization.accumulation} passes; make --batch-size a multiple of {parts}"
+            f"a batch of {options.batch_size} cannot be split over {accelerator.num_processes} processes × "
+            f"{options.accumulation} passes; make --batch-size a multiple of {parts}"
         )
     return accelerator
 

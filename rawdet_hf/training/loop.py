@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import logging
 import math
 import signal
 import time
@@ -16,6 +15,7 @@ from rawdet_hf.reports.run import History
 from rawdet_hf.training.accumulation import Accumulation
 from rawdet_hf.training.batch_norms import share_statistics, synchronise_batch_norms
 from rawdet_hf.training.checkpoint import Checkpoint
+from rawdet_hf.training.devices import seed_draws
 from rawdet_hf.training.interruption import Interruption, leave
 from rawdet_hf.training.memory import choose_passes, memory_remedy
 from rawdet_hf.training.optimizer import WeightAverage, build_optimizer, rate_share
@@ -24,20 +24,13 @@ from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.training.task import Task
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.memory import naming_memory
+from rawdet_hf.utils.messages import logger
 
-logger = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300
 LOWEST_LOSS_SCALE = 2.0**-14  # fp16's scaler halves 2¹⁶ at each overflow, and would do so without end
 
 
-def fit(
-    task: Task,
-    options: Optimization,
-    accelerator: Accelerator,
-    run: RunFolder,
-    settings: dict[str, Any],
-    checkpoint_every: int | None = None,
-) -> History:
+def fit(task: Task, options: Any, accelerator: Accelerator, run: RunFolder, settings: dict[str, Any]) -> History:
     """Trains `task.model` in place, from the run's checkpoint if it has one. `settings` gets the passes it took."""
     loop = _Loop(task, options, accelerator, run)
     model, checkpoint, history = task.model, loop.checkpoint, loop.checkpoint.history
@@ -53,7 +46,7 @@ def fit(
         # A checkpoint precedes each validation, which may therefore be cut off, and is repeated on resuming.
         for pause in sorted(step for step in pauses if step >= len(history)):
             with Interruption(checkpoint.write) as interruption:
-                loop.train_until(pause, interruption, checkpoint_every, progress)
+                loop.train_until(pause, interruption, options.checkpoint_every, progress)
             if task.validate:
                 with loop.average.applied():
                     share_statistics(model)
@@ -113,10 +106,10 @@ class _Loop:
         """Gives the loss terms of the whole batch, and whether any process was asked to stop."""
         accelerator = self.accelerator
         if accelerator.scaler and accelerator.scaler.get_scale() < LOWEST_LOSS_SCALE:
-            raise RawDetError(f"the gradients keep overflowing fp16 at step {step}; repeat with --precision fp32")
+            raise RawDetError(f"the gradients keep overflowing fp16 at step {step}; repeat with --precision=fp32")
         # Seeded by the step, dropout and sampling need no saved state to resume.
         seeds = np.random.SeedSequence([self.options.seed, step, accelerator.process_index])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        seed_draws(int(seeds.generate_state(1)[0]), accelerator.device)
         try:
             with naming_memory(f"at step {step + 1}", self.memory_remedy):
                 terms, names = self.accumulation.step()
@@ -129,7 +122,7 @@ class _Loop:
         if not math.isfinite(losses["loss"]):
             raise RawDetError(
                 f"the loss is {losses['loss']} at step {step + 1}, on {', '.join(gather_object(names))}; "
-                f"check those frames' labels, {'use --precision fp32, ' if accelerator.scaler else ''}"
+                f"check those frames' labels, {'use --precision=fp32, ' if accelerator.scaler else ''}"
                 "or lower --learning-rate"
             )
         return losses, signals > 0

@@ -1,7 +1,6 @@
 """Finds out before the first step how much of a batch fits in memory at once."""
 
 import gc
-import logging
 import os
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
@@ -18,8 +17,8 @@ from rawdet_hf.training.options import Optimization
 from rawdet_hf.training.task import Task
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.memory import LESS_MEMORY, MORE_MEMORY, is_out_of_memory, release_freed_memory
+from rawdet_hf.utils.messages import logger
 
-logger = logging.getLogger(__name__)
 GPU_MARGIN = 0.1  # of the free memory: for fragmentation as the sizes change, and the next pass's frames
 CPU_MARGIN = 0.4  # there only the forward pass is watched, and the backward one adds about a third
 
@@ -65,7 +64,7 @@ def memory_remedy(task: Task, options: Optimization, accelerator: Accelerator, p
     more = _pass_counts(task, options.batch_size // accelerator.num_processes, passes + 1)
     if not (more or task.recompute):
         return MORE_MEMORY
-    flag = f"--accumulation {more[0]}" if more else "--config recompute_activations=true"
+    flag = f"--accumulation={more[0]}" if more else "--config=recompute_activations=true"
     return f"repeat the command with {flag}, which resumes the run"
 
 

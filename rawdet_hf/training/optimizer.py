@@ -1,11 +1,13 @@
 """The optimizer, its schedule, and the moving average of the weights."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 
 from rawdet_hf.training.options import Optimization
@@ -21,7 +23,7 @@ def build_optimizer(model: nn.Module, options: Optimization) -> torch.optim.Opti
     in_norms = {id(weight) for part in model.modules() if isinstance(part, NORMS) for weight in part.parameters()}
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     if not weights:
-        raise RawDetError("nothing here can be trained; use --curve gamma, log-gamma or auto, or run `rawdet evaluate`")
+        raise RawDetError("nothing here can be trained; use --curve=gamma, log-gamma or auto, or run `rawdet evaluate`")
     for key in options.rate_scales:
         if not any(key in name for name in weights):
             raise RawDetError(
@@ -75,32 +77,28 @@ class WeightAverage:
     """With no `decay` it holds nothing and changes nothing."""
 
     def __init__(self, model: nn.Module, decay: float | None) -> None:
-        self.decay = decay or 0.0
-        self.live = [value for value in model.state_dict().values() if value.is_floating_point()] if decay else []
-        self.averages = [value.clone() for value in self.live]
+        # Only what is saved, so that a frozen detector or a teacher is not copied.
+        tensors = [value for value in model.state_dict().values() if value.is_floating_point()] if decay else []
+        self.decay, self.live = decay or 0.0, nn.ParameterList(nn.Parameter(value, False) for value in tensors)
+        self.ema = ModelEmaV3(self.live)
 
     def update(self, step: int) -> None:
         if self.live:
-            # The decay starts low, so that a short run does not end near its random start.
-            torch._foreach_lerp_(self.averages, self.live, 1 - min(self.decay, (1 + step) / (10 + step)))
+            self.ema.decay = min(self.decay, (1 + step) / (10 + step))  # a short run must not end near its random start
+            self.ema.update(self.live)
 
     def apply(self) -> None:
-        _copy(self.live, self.averages)
+        self.live.load_state_dict(self.ema.module.state_dict())
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        trained = [value.clone() for value in self.live]
+        trained = copy.deepcopy(self.live.state_dict())
         self.apply()
         yield
-        _copy(self.live, trained)
+        self.live.load_state_dict(trained)
 
     def state_dict(self) -> dict[str, list[Tensor]]:
-        return {"averages": self.averages}
+        return {"averages": list(self.ema.module.state_dict().values())}
 
     def load_state_dict(self, state: dict[str, list[Tensor]]) -> None:
-        _copy(self.averages, state["averages"])
-
-
-def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
-    for target, source in zip(targets, sources, strict=True):
-        target.copy_(source)
+        self.ema.set(nn.ParameterList(state["averages"]))

@@ -1,26 +1,28 @@
 """What follows any training: the card, the report, and the push."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from accelerate import Accelerator
 
 from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.hub.config import peek_config
+from rawdet_hf.hub.config import model_name, peek_config
+from rawdet_hf.hub.provenance import Data, Provenance, is_local, without_paths
 from rawdet_hf.hub.repository import Repository
-from rawdet_hf.models.saving.card import model_name, write_model_card
+from rawdet_hf.models.saving.card import write_model_card
 from rawdet_hf.models.saving.mixins import check_base_is_public, push_model_folder
-from rawdet_hf.models.saving.provenance import Data, Provenance, is_local, without_paths
+from rawdet_hf.models.saving.provenance import attach_provenance
 from rawdet_hf.reports.run import History, plot_history, write_report
 from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import staged, write_json
+from rawdet_hf.utils.kinds import Loaded
+from rawdet_hf.utils.messages import show
 
-Result = TypeVar("Result")
 _STARTING_POINTS = ("model", "backbone_weights", "teacher")  # the settings that may name weights
 
 
@@ -36,7 +38,7 @@ def describe_run(
     predictions: Sequence[Prediction] | None = None,
 ) -> None:
     """Writes README.md, curves.png and report.html beside the model that `run.write_model` saved."""
-    starts = [str(settings[name]) for name in _STARTING_POINTS if settings.get(name)]
+    starts = [settings[name] for name in _STARTING_POINTS if settings.get(name)]
     inherited = [name for start in starts for name in _datasets_behind(start)]
     data = _data(frames, options)
     provenance = Provenance(
@@ -65,32 +67,26 @@ def end_run(run: RunFolder, metrics: Mapping[str, Any], accelerator: Accelerator
         tracker.finish()
 
 
-def pushes(run_training: Callable[[Any], Result]) -> Callable[[Any], Result]:
-    """Gives a function of `RunOptions` its --push-to-hub. What would stop the push is found before the training."""
-
-    @wraps(run_training)
-    def run_and_push(options: Any) -> Result:
-        if options.private is not None and not options.push_to_hub:
-            raise RawDetError("--private and --no-private apply to a push; add --push-to-hub REPO_ID")
-        if not options.push_to_hub or int(os.environ.get("RANK", 0)) > 0:
-            return run_training(options)
-        if getattr(options, "detector", None) == "frozen" and options.model and Path(options.model).is_dir():
-            config = peek_config(options.model)
-            is_ours = str(config.get("model_type")).startswith("rawdet")
-            check_base_is_public(config if is_ours else {"base_model": options.model})
-        Repository(options.push_to_hub, private=options.private)
-        result = run_training(options)
-        try:
-            print(f"Pushed to {push_model_folder(options.out, options.push_to_hub, options.private)}")
-        except RawDetError as error:
-            raise RawDetError(f"{error}. The model is safe: `rawdet push {options.out} REPO_ID` uploads it") from None
-        return result
-
-    return run_and_push
+@contextmanager
+def pushing(options: Any) -> Iterator[None]:
+    """--push-to-hub, after the block. What would stop the push is found before it."""
+    if not options.push_to_hub or int(os.environ.get("RANK", 0)) > 0:
+        yield
+        return
+    if getattr(options, "detector", None) == "frozen" and options.model:
+        config = peek_config(options.model)
+        name = options.model.model.name_or_path if isinstance(options.model, Loaded) else options.model
+        check_base_is_public(config if str(config.get("model_type")).startswith("rawdet") else {"base_model": name})
+    Repository(options.push_to_hub, private=options.private)
+    yield
+    try:
+        show(f"Pushed to {push_model_folder(options.out, options.push_to_hub, options.private)}")
+    except RawDetError as error:
+        raise RawDetError(f"{error}. The model is safe: `rawdet push {options.out} REPO_ID` uploads it") from None
 
 
 def _write_card(model: Any, provenance: Provenance, folder: Path) -> None:
-    provenance.attach(model)
+    attach_provenance(model, provenance)
     with staged(folder / "config.json") as partial:
         model.config.to_json_file(partial)
     write_model_card(model, folder)
@@ -122,7 +118,8 @@ def _base_model(model: Any, settings: Mapping[str, Any], starts: Sequence[str]) 
 
 def _datasets_behind(start: str) -> list[str]:
     """Weights pass their terms on to what is trained from them."""
-    return Provenance.of(peek_config(start)).datasets if Path(start).is_dir() or _is_hub_id(start) else []
+    has_config = isinstance(start, Loaded) or Path(start).is_dir() or _is_hub_id(start)
+    return Provenance.of(peek_config(start)).datasets if has_config else []
 
 
 def _is_hub_id(name: str) -> bool:

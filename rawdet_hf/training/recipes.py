@@ -1,7 +1,7 @@
 """Recipes by name or from a file. Each is a mapping of options that may `extend` others."""
 
-import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -11,37 +11,65 @@ import yaml
 
 from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
 from rawdet_hf.training.options import Recipe
+from rawdet_hf.utils.commands import command
 from rawdet_hf.utils.errors import RawDetError, unknown_name
-from rawdet_hf.utils.options import convert_values
+from rawdet_hf.utils.kinds import PathLike, Takes
+from rawdet_hf.utils.messages import say, show
+from rawdet_hf.utils.options import Options, convert_values, flag, option
 
 MAX_FILE_BYTES = 1_000_000
-DETECTION_FOLDER = "configs/detection"
 INPUT_OPTIONS = ("curve", "bits", "gamma", "log_range")
 
 
 @cache
 def _built_in(folder: str) -> dict[str, dict[str, Any]]:
-    documents = sorted(files(__package__).joinpath(folder).iterdir(), key=lambda file: file.name)
+    documents = sorted(files(__package__).joinpath("configs", folder).iterdir(), key=lambda file: file.name)
     return {name: body for file in documents for name, body in yaml.safe_load(file.read_bytes()).items()}
 
 
-def recipe_names(folder: str = DETECTION_FOLDER) -> list[str]:
-    return [name for name in _built_in(folder) if not name.startswith("_")]
+@dataclass
+class RecipesOptions(Options):
+    """List the recipes, or print one as a file that you can edit."""
+
+    recipe: Takes[PathLike | None, str | None] = option(
+        None, "a recipe's name or file", positional=True, metavar="RECIPE"
+    )
 
 
-def load_recipe(
-    source: str | Path,
-    overrides: Mapping[str, Any] | None = None,
-    options: type = Recipe,
-    folder: str = DETECTION_FOLDER,
-) -> Any:
-    """An `options` dataclass from a recipe and what overrides it. `folder` holds the named recipes."""
-    return options(**_override(_resolve(str(source), options, folder, ()), convert_values(options, overrides or {})))
+@command(RecipesOptions)
+def recipes(options: RecipesOptions) -> list[str] | dict[str, Any]:
+    """Lists the recipes of `train`, or gives the options of one.
+
+    Args:
+        recipe: A recipe's name, or a YAML file.
+
+    Returns:
+        Their names, or the one recipe's options.
+
+    Example:
+        >>> rawdet_hf.recipes("demo")["steps"]
+    """
+    values = options.recipe and vars(load_recipe(options.recipe))
+    show(recipe_text(values).rstrip() if values else "\n".join(recipe_names()))
+    return values or recipe_names()
+
+
+def recipe_names(options: Any = Recipe) -> list[str]:
+    return [name for name in _built_in(options.recipe_folder) if not name.startswith("_")]
+
+
+def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None, options: Any = Recipe) -> Any:
+    return options(**recipe_values(source, overrides or {}, options))
+
+
+def recipe_values(source: str | Path, overrides: Mapping[str, Any], options: Any) -> dict[str, Any]:
+    """For the dataclass `options`."""
+    return _override(_resolve(str(source), options, ()), convert_values(options, overrides))
 
 
 def recipe_text(values: Mapping[str, Any]) -> str:
     """As a file that `load_recipe` reads."""
-    plain = {name: str(value) if isinstance(value, Path) else value for name, value in values.items()}
+    plain = {name: str(value) if isinstance(value, Path | str) else value for name, value in values.items()}
     return yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
@@ -59,7 +87,8 @@ def read_recipe_file(path: Path) -> dict[str, Any]:
     return body
 
 
-def _resolve(source: str, options: type, folder: str, chain: tuple[str, ...]) -> dict[str, Any]:
+def _resolve(source: str, options: Any, chain: tuple[str, ...]) -> dict[str, Any]:
+    folder = options.recipe_folder
     if source in chain:
         raise RawDetError(f"the recipe {source} extends itself; remove that `extends`")
     if source.lower() in _built_in(folder):
@@ -69,7 +98,7 @@ def _resolve(source: str, options: type, folder: str, chain: tuple[str, ...]) ->
     elif Path(source).suffix.lower() in (".yaml", ".yml", ".json"):
         raise RawDetError(f"the recipe file {source} does not exist; check the path")
     else:
-        raise unknown_name("recipe", source, recipe_names(folder))
+        raise unknown_name("recipe", source, recipe_names(options))
     body = {str(key).lower(): value for key, value in body.items()}
     body.pop("training_data", None)  # a run's settings.yaml records it, and serves as a recipe too
     parents = body.pop("extends", None) or []
@@ -78,7 +107,7 @@ def _resolve(source: str, options: type, folder: str, chain: tuple[str, ...]) ->
         beside = Path(source).parent / parent
         is_file = parent.lower() not in _built_in(folder) and beside.is_file()
         parent = str(beside.resolve()) if is_file else parent
-        values = _merge(values, _resolve(parent, options, folder, (*chain, source)))
+        values = _merge(values, _resolve(parent, options, (*chain, source)))
     try:
         return _override(values, convert_values(options, body))
     except RawDetError as error:
@@ -108,6 +137,6 @@ def with_backbone_settings(inherited: dict[str, Any], changes: dict[str, Any]) -
             own.pop("bits", None)  # it knows the recipe's depth too
     replaced = [name for name in own if name not in changes and inherited.get(name, own[name]) != own[name]]
     if replaced:
-        flags = " ".join(f"--{name.replace('_', '-')} {str(own[name]).lower()}" for name in replaced)
-        print(f"{source} was pre-trained with {flags}, so this run uses that", file=sys.stderr)
+        flags = " ".join(f"{flag(name)}={str(own[name]).lower()}" for name in replaced)
+        say(f"{source} was pre-trained with {flags}, so this run uses that")
     return own | changes

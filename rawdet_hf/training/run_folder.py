@@ -10,11 +10,19 @@ from typing import Any
 import torch
 import yaml
 
+from rawdet_hf.models.saving.provenance import weights_checksum
 from rawdet_hf.training.recipes import read_recipe_file, recipe_text
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import staged
+from rawdet_hf.utils.files import check_same_settings, staged
+from rawdet_hf.utils.kinds import Loaded
 
 CHECKPOINT_FORMAT = 1
+
+
+def recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A loaded model may have changed since it got its name, so a run knows it by its weights."""
+    loaded = {name: value for name, value in settings.items() if isinstance(value, Loaded)}
+    return {**settings, **{n: Loaded(f"{v}, checksum {weights_checksum(v.model)}", v.model) for n, v in loaded.items()}}
 
 
 class RunFolder:
@@ -32,21 +40,13 @@ class RunFolder:
         """Refuses a folder that holds anything but this same run."""
         if not self.path.exists():
             return
-        if not self.path.is_dir():
-            raise RawDetError(f"{self.path} is a file; name a folder after --out")
         names = {entry.name for entry in self.path.iterdir() if not entry.name.startswith(".")}
         stored = read_recipe_file(self.settings_file) if self.settings_file.exists() else {}
         if names and "training_data" not in stored:  # any project may have a settings.yaml
             raise RawDetError(f"{self.path} is not empty and holds no run; choose another --out")
         if names <= {self.settings_file.name, "logs"}:
             return  # it stopped before it had anything to keep
-        stored = _lasting(stored)
-        for name, value in _lasting(yaml.safe_load(recipe_text(settings))).items():
-            if stored.get(name, value) != value:
-                raise RawDetError(
-                    f"{self.path} holds a run with {name} = {stored[name]}, not {value}; "
-                    "repeat its settings to resume it, or choose another --out"
-                )
+        check_same_settings(self.path, "run", _lasting(stored), _lasting(yaml.safe_load(recipe_text(settings))))
 
     def start(self, settings: Mapping[str, Any]) -> None:
         with staged(self.settings_file) as partial:

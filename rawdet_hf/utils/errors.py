@@ -1,11 +1,25 @@
-"""The error that users see."""
+"""The errors that users see."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
+
+from rawdet_hf.utils.messages import worded
 
 
 class RawDetError(ValueError):
     """Bad input. The message is one line: what was wrong, why, and what to do about it."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(worded(message))
+
+
+class IncompleteError(RawDetError):
+    """Some inputs failed. The results of the others are written, and are in `results`."""
+
+    def __init__(self, message: str, results: Any = None) -> None:
+        super().__init__(message)
+        self.results = results
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> RawDetError:

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from secrets import token_hex
@@ -51,10 +51,12 @@ def write_json(target: Path, value: Any) -> None:
         partial.write_text(json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def check_writable(target: Path | None) -> None:
+def check_writable(target: Path | None, *suffixes: str) -> None:
     """Refuses before the work a result file that could not be written after it."""
     if target is None:
         return
+    if suffixes and target.suffix.lower() not in suffixes:
+        raise RawDetError(f"cannot tell what to write to {target}; name a file that ends in {' or '.join(suffixes)}")
     folder = next(parent for parent in target.absolute().parents if parent.exists())
     if target.is_dir():
         raise RawDetError(f"{target} is a folder; name a file")
@@ -72,3 +74,13 @@ def check_json_target(target: Path | None) -> None:
             json.loads(target.read_bytes() or b"{}")
         except ValueError:
             raise RawDetError(f"{target} is not JSON, and --json would overwrite it; name a new file") from None
+
+
+def check_same_settings(folder: Path, kind: str, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """A folder resumes only under the settings that it records."""
+    for name, value in wanted.items():
+        if stored.get(name, value) != value:
+            raise RawDetError(
+                f"{folder} holds a {kind} with {name} = {stored[name]}, not {value}; "
+                "repeat its settings to resume it, or choose another --out"
+            )

@@ -13,13 +13,12 @@ from support.training import arguments
 from transformers import pipeline
 
 from rawdet_hf import RawDetError
-from rawdet_hf.cli import detect
 from rawdet_hf.cli.main import main
 from rawdet_hf.data.options import DataOptions
+from rawdet_hf.inference.options import DetectOptions
 from rawdet_hf.sensor.reading import read_picture
 from rawdet_hf.training.detection.build import new_model
 from rawdet_hf.training.recipes import load_recipe
-from rawdet_hf.utils.options import from_values
 
 
 def refused(cause, *words):
@@ -82,7 +81,7 @@ def test_weights_that_do_not_fit_their_config_are_named(model, frame):
 
 
 def test_fine_tuning_never_swaps_trained_layers_for_random_ones(model):
-    with pytest.raises(RawDetError, match='--config "neck_channels=16"'):
+    with pytest.raises(RawDetError, match='"neck_channels=16" in `config`'):
         new_model(load_recipe("demo", {"model": str(model)}), ["cat"], "calibrated", [])
     recipe = load_recipe("demo", {"model": str(model), "config": {"neck_channels": 16, "score_threshold": 0.2}})
     assert new_model(recipe, ["cat"], "calibrated", []).config.score_threshold == 0.2
@@ -111,7 +110,7 @@ def test_the_pipeline_does_not_ignore_classes(tiny_run):
 
 
 def test_mapped_class_names_stay_text():
-    options = from_values(DataOptions, {"data": "x", "class_map": ["sign=", "a=no", "b=7"]})
+    options = DataOptions.from_values({"data": "x", "class_map": ["sign=", "a=no", "b=7"]})
     assert options.class_map == {"sign": "", "a": "no", "b": "7"}
 
 
@@ -121,7 +120,7 @@ def test_numbers_that_training_cannot_take_are_named(flags, tmp_path):
 
 
 def test_numbers_and_lists_as_people_type_them():
-    options = from_values(detect.Options, {"inputs": ["a,b.NEF"], "threshold": ".3", "classes": ["car, traffic light"]})
+    options = DetectOptions.from_values({"inputs": ["a,b.NEF"], "threshold": ".3", "classes": ["car, traffic light"]})
     assert (options.threshold, options.classes, len(options.inputs)) == (0.3, ("car", "traffic light"), 1)
     assert load_recipe("demo", {"milestones": [".6", ".9"]}).milestones == (0.6, 0.9)
 

@@ -40,7 +40,7 @@ def test_sensors_and_limit(folder):
         ({"config": "srgb"}, "rawdet prepare rawdet7 SOURCE --out .*out --configs srgb"),
         ({"split": "val"}, "only train, test"),
         ({"sensors": ["soni"]}, "did you mean 'sony'"),
-        ({"class_map": {"a": "b"}}, "--labels"),
+        ({"class_map": {"a": "b"}}, "`labels`"),
         ({"source": "/no/such/folder"}, "no such folder"),
         ({"source": Path(__file__).parent}, "not a prepared dataset"),
     ],

@@ -15,7 +15,7 @@ from rawdet_hf.models.runtime import autocast
 from rawdet_hf.ops.anchors import PAD_MULTIPLE
 from rawdet_hf.training.detection.build import detector_config, quantizer_settings
 from rawdet_hf.training.pretraining.distillation import Distillation, new_student
-from rawdet_hf.training.pretraining.options import RECIPE_FOLDER, PretrainRecipe
+from rawdet_hf.training.pretraining.options import PretrainRecipe
 from rawdet_hf.training.recipes import load_recipe, recipe_names
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("precision", ["bf16", "fp16"])]
@@ -74,9 +74,9 @@ def test_one_frame_through_grounding_dino_fits_16_gb(name, recomputes, precision
     check_fit(name + ", recomputing" * recomputes, recipe, [model], largest_frames(recipe), precision, least=1)
 
 
-@pytest.mark.parametrize("name", recipe_names(RECIPE_FOLDER))
+@pytest.mark.parametrize("name", recipe_names(PretrainRecipe))
 def test_two_crops_of_each_pretraining_fit_16_gb(name, precision):
-    recipe = load_recipe(name, None, PretrainRecipe, RECIPE_FOLDER)
+    recipe = load_recipe(name, None, PretrainRecipe)
     config = RawBackboneConfig(backbone=recipe.backbone, quantizer=asdict(QuantizerSettings("srgb")), num_labels=1000)
     teacher = RawBackboneForImageClassification(config).requires_grad_(False).eval()
     task = Distillation(new_student(recipe, teacher, list(config.id2label.values())), teacher, recipe)

@@ -40,5 +40,5 @@ def test_a_run_whose_every_step_is_skipped_does_not_end_as_if_it_had_learned(sce
     forward = Quantizer.forward
     monkeypatch.setattr(Quantizer, "forward", overflowing)
     train_in_fp16_on_a_cpu(monkeypatch, backoff_factor=2.0**-16)
-    with pytest.raises(RawDetError, match="keep overflowing fp16 at step 2; repeat with --precision fp32"):
+    with pytest.raises(RawDetError, match="keep overflowing fp16 at step 2; repeat with `precision='fp32'`"):
         run_family("rawdet7/retinanet-r50", scenes, tmp_path, tmp_path, steps=4, device="cpu", precision="fp32")

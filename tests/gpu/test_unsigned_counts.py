@@ -10,7 +10,7 @@ from support.unsigned import UnsignedGuard
 import rawdet_hf
 from rawdet_hf.cli.main import main
 from rawdet_hf.inference.predictor import Predictor
-from rawdet_hf.inference.tiling import tiled
+from rawdet_hf.inference.tiling import TiledPredictor
 
 QUANTIZERS = [
     *(
@@ -51,7 +51,7 @@ def test_a_sweep_that_fits(scenes, stock_detr, tmp_path):
 def test_tiles(quantizer, dtype):
     model = small_detector("retinanet:raod", backbone="test_resnet", quantizer=quantizer).eval()
     planes = np.random.default_rng(0).integers(1024, size=(4, 48, 64), dtype=dtype)
-    predictor = tiled(Predictor(model, rawdet_hf.RawDetImageProcessor(32), "fp32"), tile_size=64, batch_size=3)
+    predictor = TiledPredictor(Predictor(model, rawdet_hf.RawDetImageProcessor(32), "fp32", batch_size=3), 64, 16)
     with UnsignedGuard() as guard:
         predictor([rawdet_hf.RawFrame(planes, np.zeros(4), 1023, (96, 128))])
     assert guard.met == {getattr(torch, dtype)}

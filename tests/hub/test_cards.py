@@ -18,10 +18,11 @@ from rawdet_hf import open_dataset
 from rawdet_hf.cli.main import main
 from rawdet_hf.data.storage.card import dataset_card
 from rawdet_hf.hub.cards import as_text
+from rawdet_hf.hub.provenance import Provenance, without_paths
 from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneModel
 from rawdet_hf.models.loading import reconfigure
 from rawdet_hf.models.saving.card import model_card
-from rawdet_hf.models.saving.provenance import Provenance, without_paths
+from rawdet_hf.models.saving.provenance import attach_provenance
 
 
 def rendered(markdown):
@@ -118,7 +119,7 @@ def test_users_names_stay_text(tiny_run, scenes):
     provenance.results["per_class"][HOSTILE] = 0.5
     provenance.results["per_group"][HOSTILE] = {"AP": 0.5, "images": 1}
     provenance.settings["config"] = f"\n```\n{HOSTILE}"
-    provenance.attach(model)
+    attach_provenance(model, provenance)
     info = replace(open_dataset(scenes.data, "test").info, class_names=(HOSTILE,), sensors=(HOSTILE,))
     for card in (model_card(model), dataset_card(info)):
         page = rendered(card.text)

@@ -51,7 +51,11 @@ def test_a_bad_file_is_reported_and_the_rest_are_done(files, stock_detr, tmp_pat
 
 @pytest.mark.parametrize(
     ("more", "cause"),
-    [(["--curve", "log", "--gamma", 2], "has no γ"), (["--bits", 0], "0 bits"), (["--curve", "gama"], "'gamma'")],
+    [
+        (["--curve", "log", "--gamma", 2], "has no γ"),
+        (["--bits", 0], "--bits cannot be 0"),
+        (["--curve", "gama"], "'gamma'"),
+    ],
 )
 def test_bad_options_are_named(files, stock_detr, tmp_path, more, cause):
     with pytest.raises(SystemExit, match=cause):

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import ndimage
 from support.detectors import small_detector
@@ -12,8 +12,9 @@ from transformers import pipeline
 from rawdet_hf.cli.main import main
 from rawdet_hf.data.collate import batch_frames
 from rawdet_hf.frontends.batch import RawBatch
+from rawdet_hf.inference.options import SizeOptions
 from rawdet_hf.inference.predictor import Predictor
-from rawdet_hf.inference.tiling import TiledPredictor, tiled
+from rawdet_hf.inference.tiling import TiledPredictor
 from rawdet_hf.models.base import RawDetector, RawDetectorConfig
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.ops.structures import Detections
@@ -46,14 +47,16 @@ def frame_with(*boxes, size=(400, 600)):
     return RawFrame(planes, np.zeros(4), 1000, size)
 
 
-def plain(model=None):
-    return Predictor(model or BlobDetector(), RawDetImageProcessor(short_side=64), "fp32")
+def plain(model=None, batch_size=None):
+    return Predictor(model or BlobDetector(), RawDetImageProcessor(short_side=64), "fp32", batch_size)
 
 
 @given(st.integers(0, 293), st.integers(0, 193), st.integers(7, 200), st.integers(7, 150), st.integers(1, 5))
+@example(0, 7, 16, 7, 1)  # thin, and so far off in the whole-frame pass
+@example(4, 0, 7, 16, 1)
 def test_an_object_anywhere_and_of_any_size_is_reported_once_and_whole(left, top, width, height, batch_size):
     box = 2 * np.array([left, top, min(left + width, 300), min(top + height, 200)])
-    (found,) = TiledPredictor(plain(), 128, 32, batch_size)([frame_with(box)], 0.5)
+    (found,) = TiledPredictor(plain(batch_size=batch_size), 128, 32)([frame_with(box)], 0.5)
     assert len(found.boxes) == 1
     np.testing.assert_allclose(found.boxes[0], box, atol=7)  # one pixel of the whole-frame pass
 
@@ -91,15 +94,15 @@ def test_an_isps_global_predictors_read_the_whole_frame(isp):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"tile_size": 8}, "--tile-size"),
-        ({"tile_size": 100, "tile_overlap": 80}, "--tile-overlap"),
-        ({"tile": 640}, "tile_size"),
+        ({"tile_size": 8}, "`tile_size` cannot"),
+        ({"tile_size": 100, "tile_overlap": 80}, "`tile_overlap` cannot"),
+        ({"tile": 640}, "`tile` cannot"),
         ({"tile_size": 32}, "over the limit"),
     ],
 )
 def test_bad_tiles_are_named(options, message):
     with pytest.raises(RawDetError, match=message):
-        tiled(plain(), **options).windows((4000, 6000))
+        TiledPredictor(plain(), *SizeOptions(**options).tiling).windows((4000, 6000))
 
 
 def test_the_command_and_the_pipeline_agree_on_an_odd_sized_file(stock_detr, tmp_path):

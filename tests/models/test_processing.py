@@ -54,7 +54,7 @@ def test_crowds_and_boxes_outside_the_frame_are_not_targets():
         ([], None, "empty"),
         ([torch.zeros(3, 8, 8)], None, "quantizes sensor counts itself"),
         ([replace(frame(), protocol="published")], None, "protocol"),
-        ([replace(frame(), is_srgb=True)], None, "--curve srgb"),
+        ([replace(frame(), is_srgb=True)], None, "curve='srgb'"),
         ([frame()], [[], []], "2 annotation records for 1"),
         ([frame()], [[{"bbox": [1, 2, 3], "category_id": 0}]], "four-number"),
         ([frame()], [[{"bbox": [1, 2, 3, np.nan], "category_id": 0}]], "not finite"),

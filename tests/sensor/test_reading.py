@@ -102,18 +102,18 @@ def test_a_tiffs_orientation_turns_its_filter_too(tmp_path):
 @pytest.mark.parametrize(
     ("array", "layout", "message"),
     [
-        (MOSAIC, {}, "give --cfa"),
-        (MOSAIC, {"cfa": "RGGB"}, "give --white-level"),
-        (MOSAIC + 64, {"cfa": "RGGB", "white_level": 1023}, "give --black-level"),
+        (MOSAIC, {}, "give `cfa`"),
+        (MOSAIC, {"cfa": "RGGB"}, "give `white_level`"),
+        (MOSAIC + 64, {"cfa": "RGGB", "white_level": 1023}, "give `black_level`"),
         (MOSAIC.byteswap(), TEN_BITS, "far above the white level"),
         (MOSAIC, TEN_BITS | {"cfa": "RGBG"}, "no Bayer filter"),
         (MOSAIC, TEN_BITS | {"cfa": "RGB"}, "unknown filter order"),
         (MOSAIC, TEN_BITS | {"black_level": 1023}, "black < white"),
         (MOSAIC, TEN_BITS | {"black_level": (1, 2)}, "give one, or four"),
         (MOSAIC, TEN_BITS | {"protocol": "publish"}, "did you mean 'published'"),
-        (PLANES[[0, 1, 3, 1]], {"white_level": 1023}, "--cfa RGBG"),
-        (PICTURE / 255, {}, "give --white-level"),
-        (PICTURE * 64.0, {}, "give --white-level"),
+        (PLANES[[0, 1, 3, 1]], {"white_level": 1023}, "cfa='RGBG'"),
+        (PICTURE / 255, {}, "give `white_level`"),
+        (PICTURE * 64.0, {}, "give `white_level`"),
         (MOSAIC * np.nan, TEN_BITS, "NaN"),
         (MOSAIC > 0, TEN_BITS, "bool"),
         (np.zeros((5, 8, 8)), TEN_BITS, "its shape"),
@@ -131,7 +131,7 @@ def test_a_shape_typed_as_width_and_height_is_refused(tmp_path):
     rows, columns = np.indices((96, 170))
     (500 + 400 * np.sin(columns / 7) * np.cos(rows / 40)).astype("<u2").tofile(tmp_path / "a.raw")
     assert read_raw(tmp_path / "a.raw", shape=(96, 170), **TEN_BITS).size == (96, 170)
-    with pytest.raises(RawDetError, match="--shape 96 170"):
+    with pytest.raises(RawDetError, match=r"shape=\(96, 170\)"):
         read_raw(tmp_path / "a.raw", shape=(170, 96), **TEN_BITS)
 
 

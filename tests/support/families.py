@@ -2,14 +2,11 @@
 
 import pytest
 import torch
-from accelerate.state import AcceleratorState
 from support import pictures, stock
 from support.detectors import SMALL
 
 import rawdet_hf
-from rawdet_hf.training import devices as launching
-from rawdet_hf.training.detection import train as detection
-from rawdet_hf.training.pretraining import train as pretraining
+from rawdet_hf.training import devices
 from rawdet_hf.training.recipes import load_recipe, recipe_names
 
 FROZEN = {
@@ -36,7 +33,6 @@ FAMILIES = [*_covering_recipes(), *FROZEN, *PRETRAINING]
 
 def run_family(family, scenes, folder, out, **options):
     """`folder` takes what the family starts from. Our detectors are narrow, and drop nothing at random."""
-    AcceleratorState._reset_state(reset_partial_state=True)  # it would keep an earlier run's device and precision
     options = {"out": out, "steps": 2, "batch_size": 2, "short_side": 64, **options}
     if family in PRETRAINING:
         if not (folder / "teacher").exists():
@@ -58,14 +54,13 @@ def run_family(family, scenes, folder, out, **options):
 
 def train_in_fp16_on_a_cpu(monkeypatch: pytest.MonkeyPatch, **scaling):
     """Gives later runs the autocast and the gradient scaler of a GPU without bf16. Returns their scalers."""
-    scalers = []
+    scalers, start_accelerator = [], devices.start_accelerator
 
     def start(*options):
-        accelerator = launching.start_accelerator(*options)
+        accelerator = start_accelerator(*options)
         scalers.append(torch.amp.GradScaler("cpu", **scaling))
         accelerator.state._mixed_precision, accelerator.native_amp, accelerator.scaler = "fp16", True, scalers[-1]
         return accelerator
 
-    for module in (detection, pretraining):
-        monkeypatch.setattr(module, "start_accelerator", start)
+    monkeypatch.setattr(devices, "start_accelerator", start)
     return scalers

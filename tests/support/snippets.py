@@ -83,7 +83,6 @@ def run_markdown(text):
 
 
 def run_words(words):
-    from accelerate.state import AcceleratorState
 
     from rawdet_hf.cli.main import main
 
@@ -95,4 +94,3 @@ def run_words(words):
         start = next(index for index, word in enumerate(words) if word.endswith(".py"))
         with patch.object(sys, "argv", words[start:]):
             runpy.run_path(words[start], run_name="__main__")
-    AcceleratorState._reset_state(reset_partial_state=True)

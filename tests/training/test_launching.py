@@ -6,8 +6,8 @@ import pytest
 from support import training
 from support.training import arguments, free_port, start_two
 
-from rawdet_hf.training.devices import start_accelerator
-from rawdet_hf.training.options import Optimization, RunOptions
+from rawdet_hf.training.devices import launched
+from rawdet_hf.training.options import TrainOptions
 
 
 def test_processes_wait_for_each_other_as_long_as_a_large_download_takes(tmp_path, monkeypatch):
@@ -17,7 +17,8 @@ def test_processes_wait_for_each_other_as_long_as_a_large_download_takes(tmp_pat
     place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
     for name, value in (ranks | place).items():
         monkeypatch.setenv(name, str(value))
-    accelerator = start_accelerator(RunOptions(out=tmp_path, device="cpu"), Optimization())
+    with launched(TrainOptions("demo", data="data", out=tmp_path, device="cpu")) as accelerator:
+        pass
     try:
         timeout = distributed.group.WORLD._get_backend(accelerator.device).options._timeout
     finally:

@@ -110,7 +110,7 @@ def test_a_frozen_detector_recomputes_where_one_frame_is_too_much(scenes, tmp_pa
 def test_a_frozen_run_that_runs_out_later_resumes_with_recomputation(scenes, stock_detr, tmp_path, monkeypatch):
     options = {"data": scenes.data, "model": stock_detr, "out": tmp_path, "steps": 3, "batch_size": 1, "short_side": 64}
     rate_share = loop.rate_share
-    with ExitStack() as later, pytest.raises(rawdet_hf.RawDetError, match=r"step 2; .* --config recompute_act"):
+    with ExitStack() as later, pytest.raises(rawdet_hf.RawDetError, match=r"step 2; .* `config='recompute_act"):
         patch = later.enter_context(monkeypatch.context())
         patch.setattr(loop, "rate_share", lambda *step: later.enter_context(memory_for(0)) and rate_share(*step))
         rawdet_hf.train("rawdet7/frozen", **options)

@@ -87,7 +87,7 @@ def test_a_file_as_people_type_it(tmp_path, encoding):
     ("text", "cause"),
     [
         ("lerning_rate: 1", "mine.yaml: unknown option 'lerning_rate'; did you mean 'learning_rate'"),
-        ("batch_size: many", "batch-size cannot be 'many'"),
+        ("batch_size: many", "`batch_size` cannot be 'many'"),
         ("flip: 50", "from 0 to 1"),
         ("extends: mine.yaml", "extends itself"),
         ("extends: aodraw/gfl-r5O", "did you mean 'aodraw/gfl-r50'"),

@@ -4,31 +4,73 @@ import errno
 import hashlib
 import math
 import shutil
-import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from rawdet_hf.data.build.builder import RawDatasetBuilder
-from rawdet_hf.data.build.quantized import UNQUANTIZED, StoredQuantizer, config_name
+from rawdet_hf.data.build.quantized import UNQUANTIZED, StoredQuantizer
 from rawdet_hf.data.build.writer import OutputFolder, ShardGroup, plan_groups, write_groups
 from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes
-from rawdet_hf.data.options import CONTENT_OPTIONS, DEFAULT_CONFIGS, PrepareOptions, SimulateOptions
+from rawdet_hf.data.options import CONTENT_OPTIONS, DEFAULT_CONFIGS, BuildOptions, PrepareOptions, SimulateOptions
 from rawdet_hf.data.sources.base import Entry, Listing, Source
 from rawdet_hf.data.sources.simulated import SimulatedCoco, SimulatedVoc, simulation_record
 from rawdet_hf.data.storage.info import FORMAT_VERSION, SIMULATED, SRGB_NOTE, DatasetInfo, index_path
 from rawdet_hf.data.storage.shards import build_index
+from rawdet_hf.utils.commands import command
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.options import convert_values
+from rawdet_hf.utils.files import check_same_settings
+from rawdet_hf.utils.messages import say
 
-SHARED_OPTIONS = ("source", "out", "configs", "gamma", "short_side", "limit", "skip_unreadable", "workers")
+
+@dataclass
+class _PrepareSimulated(PrepareOptions):
+    dataset: Any = SIMULATED
+    source: Any = None
 
 
-def prepare(options: PrepareOptions, make_source: Callable[[PrepareOptions], Source] | None = None) -> Path:
-    """Writes the dataset, or what it lacks, and returns its folder. Reports on standard error."""
+@command(PrepareOptions)
+def prepare(options: PrepareOptions) -> Path:
+    """Writes a dataset that `load_dataset` reads, or what an earlier call left out of it. Reports on standard error.
+
+    Args:
+        dataset: "rawdet7" or "aodraw", or "coco" or "voc" for your own data. A `PrepareOptions` stands for all.
+        source: The folder of frames and labels.
+
+    Returns:
+        The dataset's folder.
+
+    Example:
+        >>> rawdet_hf.prepare("rawdet7", "RawDet-7", configs=["raw"])
+    """
+    return _build(options)
+
+
+@command(SimulateOptions)
+def simulate(options: SimulateOptions) -> Path:
+    """Exposes labelled sRGB pictures on simulated sensors, and writes them as `prepare` does.
+
+    Args:
+        source: A folder of pictures with COCO or VOC labels.
+
+    Returns:
+        The dataset's folder.
+
+    Example:
+        >>> rawdet_hf.simulate("photos", sensors=["nikon"], brightness=[80, 800], out="night")
+    """
+    previous = OutputFolder(options.out).previous
+    check_same_settings(options.out, "simulation", (previous and previous.simulation) or {}, simulation_record(options))
+    listing = Listing(options.source)
+    source = SimulatedVoc if listing.with_suffix(".xml") and not listing.with_suffix(".json") else SimulatedCoco
+    shared = _PrepareSimulated(SIMULATED, options.source, options.out, **options.values_of(BuildOptions))
+    return _build(shared, lambda preparing: source(preparing, options))
+
+
+def _build(options: PrepareOptions, make_source: Callable[[PrepareOptions], Source] | None = None) -> Path:
     folder = OutputFolder(options.folder)
     options, kept = _continue_from(folder.previous, options)
     with folder.claimed():
@@ -45,9 +87,9 @@ def prepare(options: PrepareOptions, make_source: Callable[[PrepareOptions], Sou
                 raise
             raise RawDetError(f"{folder.path}: the disk is full; make room, then run this again to resume") from None
     for note, count in info.notes.items():
-        _say(f"{count:>9,}  {note}")
+        say(f"{count:>9,}  {note}")
     frames = " and ".join(f"{count:,} {split}" for split, count in info.splits.items())
-    _say(f"{folder.path}: {frames} frames, as {', '.join(info.configs)}" + f"; {len(skipped)} skipped" * bool(skipped))
+    say(f"{folder.path}: {frames} frames, as {', '.join(info.configs)}" + f"; {len(skipped)} skipped" * bool(skipped))
     return folder.path
 
 
@@ -55,17 +97,14 @@ def _continue_from(
     previous: DatasetInfo | None, options: PrepareOptions
 ) -> tuple[PrepareOptions, dict[str, StoredQuantizer]]:
     """A folder keeps its configs. A call that adds one also keeps the folder's value of each option left out."""
-    typed = [config_name(name) for names in options.configs for name in names.split(",") if name]
-    if options.gamma is not None and not any("gamma" in name for name in typed):
-        raise RawDetError("--gamma applies to the gamma configs; name one, as in --configs gamma-4bit")
+    typed = options.typed_configs
     if previous is None:
         return replace(options, configs=tuple(typed) or DEFAULT_CONFIGS), {}
     if previous.name != options.dataset:
         raise RawDetError(f"{options.folder} holds a {previous.name} dataset; choose another --out")
     if set(typed) - set(previous.configs):
-        before = replace(options, **convert_values(PrepareOptions, previous.options))
         left_out = [name for name in CONTENT_OPTIONS if getattr(options, name) in (None, ())]
-        options = replace(options, **{name: getattr(before, name) for name in left_out})
+        options = replace(options, **{name: previous.options.get(name, getattr(options, name)) for name in left_out})
     names = typed or DEFAULT_CONFIGS
     redefined = [name for name in names if options.gamma is not None or "gamma" not in name]
     kept = {name: stored for name, stored in previous.quantizers.items() if name not in redefined}
@@ -87,7 +126,7 @@ def _check_nothing_is_lost(folder: OutputFolder, source: Source) -> None:
 def _check_disk(folder: Path, source: Source, groups: list[ShardGroup]) -> None:
     needed = sum(_bytes_of(entry, config, source) for g in groups for config in g.missing for entry in g.entries)
     free = shutil.disk_usage(folder).free
-    _say(f"{folder}: needs about {needed / 1e9:.2f} GB, and {free / 1e9:.1f} GB are free")
+    say(f"{folder}: needs about {needed / 1e9:.2f} GB, and {free / 1e9:.1f} GB are free")
     if needed / 2 > free:  # dark or smooth frames can take half the estimate
         raise RawDetError(f"{folder}: the dataset does not fit on this disk; make room, or choose another --out")
 
@@ -110,22 +149,27 @@ def _check_failures(
     failures = tuple(dict.fromkeys(" ".join(failure.split()) for receipt in receipts for failure in receipt.failures))
     if not failures:
         return ()
-    remedy = "; --skip-unreadable finishes without what cannot be read"
+    remedy = "; --skip-unreadable=True finishes without what cannot be read"
     empty = [name for name in groups[0].written if not any(group.written[name][1].lengths for group in groups)]
     if empty:
         remedy = ""
         for path in {group.written[name][0] for group in groups for name in empty}:
             path.unlink()  # they hold no row, so there is nothing to resume
-    elif options.skip_unreadable or set(failures) <= set(skipped_before):
-        _say("\n".join(f"skipped {failure}" for failure in failures))
+    elif options.skip_unreadable or set(map(_file_of, failures)) <= set(map(_file_of, skipped_before)):
+        say("\n".join(f"skipped {failure}" for failure in failures))
         return failures
     if len(failures) == 1:
         raise RawDetError(failures[0] + remedy)
-    _say("\n".join(failures))
+    say("\n".join(failures))
     raise RawDetError(
-        f"{len(failures):,} frames, listed above, could not be read, first {failures[0].split(': ')[0]}; "
+        f"{len(failures):,} frames, listed above, could not be read, first {_file_of(failures[0])}; "
         f"repair them and run this again{remedy}"
     )
+
+
+def _file_of(failure: str) -> str:
+    """The rest is worded for the shell or for Python."""
+    return failure.partition(": ")[0]
 
 
 def _publish(
@@ -178,23 +222,3 @@ def _publish(
 def _hash_of(config: str, groups: list[ShardGroup], class_names: tuple[str, ...]) -> str:
     checksums = {group.name(config): group.written[config][1].checksum for group in groups}
     return hashlib.sha256(msgspec.json.encode([class_names, checksums])).hexdigest()[:16]
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)
-
-
-def simulate(options: SimulateOptions) -> Path:
-    """Writes the dataset, or what it lacks, and returns its folder."""
-    previous = OutputFolder(Path(options.out)).previous
-    stored = (previous and previous.simulation) or {}
-    for name, value in simulation_record(options).items():
-        if stored.get(name, value) != value:
-            raise RawDetError(
-                f"{options.out} was simulated with {name} = {stored[name]}; repeat that, or choose another --out"
-            )
-    listing = Listing(Path(options.source))
-    is_voc = listing.with_suffix(".xml") and not listing.with_suffix(".json")
-    source = SimulatedVoc if is_voc else SimulatedCoco
-    shared: dict[str, Any] = {"dataset": SIMULATED, **{name: getattr(options, name) for name in SHARED_OPTIONS}}
-    return prepare(PrepareOptions(**shared), lambda preparing: source(preparing, options))

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from rawdet_hf.frontends.settings import LogRange, QuantizerSettings
+from rawdet_hf.hub.config import peek_config
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 from rawdet_hf.utils.files import read_json
+from rawdet_hf.utils.kinds import Loaded
 from rawdet_hf.utils.memory import release_freed_memory
 
 CURVES = ("linear", "log", "gamma", "log-gamma", "auto")
@@ -45,30 +47,35 @@ def stored_quantizer(config: str, gamma: str | float | None, log_range: LogRange
         try:
             fields["gamma"] = float(gamma)
         except ValueError:
-            learned, log_gamma = _read_run(Path(str(gamma)).expanduser(), fields["curve"], protocol)
+            learned, log_gamma = _read_run(gamma, fields["curve"], protocol)
             fields |= {name: getattr(learned, name) for name in ("gamma_mode", "sensors", "log_range")}
     settings = QuantizerSettings(**fields)
     return {"settings": dataclasses.asdict(settings) | {"sensors": list(settings.sensors)}, "log_gamma": log_gamma}
 
 
-def _read_run(run: Path, curve: str, protocol: str) -> tuple[QuantizerSettings, list[float]]:
+def _read_run(run: Any, curve: str, protocol: str) -> tuple[QuantizerSettings, list[float]]:
+    """`run` is a folder, or a `Loaded` model."""
     from safetensors import SafetensorError, safe_open
 
-    if not (run / "config.json").is_file() or not (run / "model.safetensors").is_file():
+    folder = Path(run).expanduser()
+    if not (isinstance(run, Loaded) or all((folder / name).is_file() for name in ("config.json", "model.safetensors"))):
         raise RawDetError(f"--gamma {run}: neither a number nor a run; give the folder that `rawdet train` wrote")
-    config = read_json(run / "config.json")
+    config = peek_config(run) if isinstance(run, Loaded) else read_json(folder / "config.json")
     try:
         settings = QuantizerSettings(**config["quantizer"])
         if settings.curve != curve:
-            raise RawDetError(f"{run} was trained with the {settings.curve} curve; use a run with --curve {curve}")
-        with safe_open(run / "model.safetensors", "pt") as weights:
-            log_gamma = weights.get_tensor("quantizer.log_gamma").float().tolist()
+            raise RawDetError(f"{run} was trained with the {settings.curve} curve; use a run with --curve={curve}")
+        if isinstance(run, Loaded):
+            log_gamma = run.model.quantizer.log_gamma.tolist()
+        else:
+            with safe_open(folder / "model.safetensors", "pt") as weights:
+                log_gamma = weights.get_tensor("quantizer.log_gamma").float().tolist()
     except (KeyError, TypeError, SafetensorError):
         raise RawDetError(f"{run}: holds no learned γ; give the folder that `rawdet train` wrote") from None
     if len(log_gamma) != len(settings.gamma_groups) or not all(map(math.isfinite, log_gamma)):
         raise RawDetError(f"{run}: its γ does not fit its config.json; train it again")
     if config.get("protocol", protocol) != protocol:
-        raise RawDetError(f"{run} learned its γ under another protocol; add --protocol {config['protocol']}")
+        raise RawDetError(f"{run} learned its γ under another protocol; add --protocol={config['protocol']}")
     return settings, log_gamma
 
 

@@ -1,7 +1,6 @@
 """Another COCO file in place of a dataset's own labels."""
 
 import hashlib
-import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,8 +12,7 @@ from rawdet_hf.data.labels.types import Labels, renumber
 from rawdet_hf.data.storage.info import DatasetInfo
 from rawdet_hf.sensor.protocols import get_protocol
 from rawdet_hf.utils.errors import RawDetError, unknown_name
-
-logger = logging.getLogger(__name__)
+from rawdet_hf.utils.messages import logger
 
 
 def relabel(

@@ -58,8 +58,8 @@ class OwnSource(Source):
 
     def read(self, entry: Entry, notes: Notes) -> Sample:
         path = self.raw_file(entry)
-        names = () if path.suffix.lower() in CAMERA_SUFFIXES else ("shape", "cfa", "black_level", "white_level")
-        frame = read_raw(path, protocol=self.protocol, **{name: getattr(self.options, name) for name in names})
+        layout = {} if path.suffix.lower() in CAMERA_SUFFIXES else self.options.layout
+        frame = read_raw(path, protocol=self.protocol, **layout)
         if frame.is_srgb:
             raise RawDetError("it is a finished picture, not RAW data; put the camera's file of that name beside it")
         return align(frame, entry.labels, notes)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from rawdet_hf.data.labels.alignment import fit_labels
 from rawdet_hf.data.labels.types import Notes, Sample
@@ -19,7 +18,6 @@ from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
 from rawdet_hf.sensor.bayer import BAYER_ORDERS
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, read_picture, read_raw
-from rawdet_hf.sensor.unprocessing import draw_capture, unprocess
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 # Black and white levels. The three cameras' are RawSpeed's; the others fill their bit depth.
@@ -49,13 +47,19 @@ class SimulatedSource(OwnSource):
         self.splits = {split: self._with_sensors(entries) for split, entries in self.splits.items()}
 
     def read(self, entry: Entry, notes: Notes) -> Sample:
+        import torch  # here, so that other sources and a misspelt sensor need not wait for it
+
+        from rawdet_hf.sensor.unprocessing import draw_capture, unprocess
+
         if entry.raw is None:
             raise RawDetError(f"it is labelled, but {self.listing.root} has no picture of that name; add the file")
         picture, sensor = read_picture(entry.raw), self.sensors[str(entry.labels.sensor)]
         if min(picture.size) < 2:
             raise RawDetError("it is too small to hold one Bayer quad; remove it")
-        generator = self._generator(entry.labels.file_name)
-        matrix = draw_capture(1, self.exposures, generator=self._generator(sensor.name)).colour_matrix
+        generator, camera = (
+            torch.Generator().manual_seed(self._seed(n)) for n in (entry.labels.file_name, sensor.name)
+        )
+        matrix = draw_capture(1, self.exposures, generator=camera).colour_matrix
         counts = unprocess(
             torch.from_numpy(picture.planes[None, [0, 1, 3]]) / 255,
             replace(draw_capture(1, self.exposures, generator=generator), colour_matrix=matrix),
@@ -79,9 +83,8 @@ class SimulatedSource(OwnSource):
         turns = zip(entries, cycle(self.sensors))
         return [replace(entry, labels=replace(entry.labels, sensor=name)) for entry, name in turns]
 
-    def _generator(self, name: str) -> torch.Generator:
-        state = np.random.SeedSequence([self.seed, zlib.crc32(name.encode(errors="replace"))]).generate_state(1)
-        return torch.Generator().manual_seed(int(state[0]))
+    def _seed(self, name: str) -> int:
+        return int(np.random.SeedSequence([self.seed, zlib.crc32(name.encode(errors="replace"))]).generate_state(1)[0])
 
 
 class SimulatedCoco(SimulatedSource, CocoSource):

@@ -111,7 +111,7 @@ class Backbone(nn.Module):
 
         `hub` takes `token`, `cache_dir`, `revision` and `local_files_only`.
         """
-        source = str(source or self.default_weights)
+        source = source if isinstance(source, str) else str(source or self.default_weights)
         weights = read_weights(source, **hub)
         if any(name.startswith("backbone.body.") for name in weights):
             weights = {k.removeprefix("backbone."): v for k, v in weights.items() if k.startswith("backbone.")}

@@ -1,14 +1,12 @@
 """ConvNeXt-T."""
 
-from typing import Any
-
 import timm
 from timm.layers import LayerNorm2d
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rawdet_hf.models.backbones.base import Backbone, BackboneConfig
 from rawdet_hf.models.backbones.weights import Renames, Weights, rename
+from rawdet_hf.models.patches.timm import convnext_runner
 
 _RENAMES: Renames = [
     (r"^(head\.(fc\.)?|classifier\.)(weight|bias)$", None),
@@ -41,6 +39,7 @@ class ConvNeXt(Backbone):
         del body.head  # its norm is the last of `norms`
         widths = [stage["num_chs"] for stage in body.feature_info]
         super().__init__(config, body, widths, "timm/convnext_tiny.fb_in1k", finest_stride)
+        self.run_block = convnext_runner(body.stages[0].blocks[0])
 
     def stages(self) -> list[list[nn.Module]]:
         return [[self.body.stem], *([stage] for stage in self.body.stages)]
@@ -59,7 +58,7 @@ class ConvNeXt(Backbone):
         for stage in self.body.stages:
             current = stage.downsample(maps[-1])
             for block in stage.blocks:
-                current = _run_block(block, current)
+                current = self.run_block(block, current)
             maps.append(current)
         return maps[1:]
 
@@ -68,11 +67,3 @@ class ConvNeXt(Backbone):
 
     def adapt(self, weights: Weights) -> Weights:
         return rename(weights, _RENAMES)
-
-
-def _run_block(block: Any, maps: Tensor) -> Tensor:
-    """timm's block, with the layer scale folded into the last weights: applied after, it would widen the maps."""
-    hidden = block.mlp.act(block.mlp.fc1(block.norm(block.conv_dw(maps).permute(0, 2, 3, 1))))
-    last = block.mlp.fc2
-    branch = functional.linear(hidden, last.weight * block.gamma[:, None], last.bias * block.gamma)
-    return maps + block.drop_path(branch).permute(0, 3, 1, 2)

@@ -1,13 +1,12 @@
 """ResNet-18 and -50."""
 
-from typing import Any
-
 import timm
 from torch import Tensor, nn
 
 from rawdet_hf.models.backbones.base import Backbone, BackboneConfig
 from rawdet_hf.models.backbones.weights import Renames, Weights, rename
 from rawdet_hf.models.layers.basic import conv_then_norm
+from rawdet_hf.models.patches.timm import resnet_runner
 
 _ARCHITECTURES = {"r18": "resnet18", "r50": "resnet50"}
 _RENAMES: Renames = [
@@ -32,6 +31,7 @@ class ResNet(Backbone):
         body = timm.create_model(architecture, num_classes=0, drop_path_rate=config.drop_path_rate or 0.0)
         widths = [stage["num_chs"] for stage in body.feature_info[1:]]
         super().__init__(config, body, widths, f"timm/{architecture}.tv_in1k", finest_stride)
+        self.run_block = resnet_runner(body.layer1[0])
 
     def stages(self) -> list[list[nn.Module]]:
         body = self.body
@@ -52,19 +52,8 @@ class ResNet(Backbone):
 
     def run_stage(self, stage: int, maps: Tensor) -> Tensor:
         for block in getattr(self.body, f"layer{stage + 1}"):
-            maps = _run_block(block, maps)
+            maps = self.run_block(block, maps)
         return maps
 
     def adapt(self, weights: Weights) -> Weights:
         return rename(weights, _RENAMES)
-
-
-def _run_block(block: Any, maps: Tensor) -> Tensor:
-    branch = conv_then_norm(block.conv2, block.bn2, conv_then_norm(block.conv1, block.bn1, maps).relu_())
-    if hasattr(block, "conv3"):
-        branch = conv_then_norm(block.conv3, block.bn3, branch.relu_())
-    if block.drop_path is not None:
-        branch = block.drop_path(branch)
-    if block.downsample is not None:
-        maps = conv_then_norm(block.downsample[0], block.downsample[1], maps)
-    return branch.add_(maps).relu_()

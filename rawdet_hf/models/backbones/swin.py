@@ -1,7 +1,5 @@
 """Swin-T, at any input size."""
 
-from typing import Any
-
 import timm
 import torch
 from timm.layers import LayerNorm2d
@@ -10,8 +8,9 @@ from torch.nn import functional
 
 from rawdet_hf.models.backbones.base import Backbone, BackboneConfig
 from rawdet_hf.models.backbones.weights import Renames, Weights, rename
+from rawdet_hf.models.patches.timm import WINDOW, run_unshifted, swin_runner
 
-PATCH, WINDOW = 4, 7
+PATCH = 4
 _RENAMES: Renames = [
     (r"^(head|classifier)\.|relative_position_index$|attn_mask$", None),
     # transformers
@@ -51,6 +50,7 @@ class Swin(Backbone):
         del body.norm, body.head  # that norm is the last of `norms`
         widths = [stage["num_chs"] for stage in body.feature_info]
         super().__init__(config, body, widths, "timm/swin_tiny_patch4_window7_224.ms_in1k", finest_stride)
+        self.run_block = swin_runner(body.layers[0].blocks[0])
 
     def stages(self) -> list[list[nn.Module]]:
         return [[self.body.patch_embed], *([stage] for stage in self.body.layers)]
@@ -68,8 +68,9 @@ class Swin(Backbone):
         maps = []
         for stage in self.body.layers:
             tokens = stage.downsample(tokens)
+            run = self.run_block if shift_small_maps or max(tokens.shape[1:3]) > WINDOW else run_unshifted
             for block in stage.blocks:
-                tokens = _run_block(block, tokens, shift_small_maps)
+                tokens = run(block, tokens)
             maps.append(tokens.permute(0, 3, 1, 2))
         return maps
 
@@ -86,17 +87,3 @@ class Swin(Backbone):
                 parts = [weights.pop(name.replace(".query.", part)) for part in (".query.", ".key.", ".value.")]
                 weights[name.replace(".query.", ".qkv.")] = torch.cat(parts)
         return weights
-
-
-def _run_block(block: Any, tokens: Tensor, shift_small_maps: bool) -> Tensor:
-    height, width = tokens.shape[1:3]
-    # On a CPU, the backward pass of fused attention is slower over windows this small.
-    block.attn.fused_attn = tokens.device.type != "cpu" or not torch.is_grad_enabled()
-    # timm would shift before it pads, which puts other tokens in a window.
-    padded = functional.pad(block.norm1(tokens), (0, 0, 0, -width % WINDOW, 0, -height % WINDOW))
-    if shift_small_maps or max(height, width) > WINDOW:
-        attended = block._attn(padded)
-    else:
-        attended = block.attn(padded.flatten(1, 2)).view_as(padded)
-    tokens = tokens + block.drop_path1(attended[:, :height, :width])
-    return tokens + block.drop_path2(block.mlp(block.norm2(tokens)))

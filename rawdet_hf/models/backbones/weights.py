@@ -11,13 +11,16 @@ from torch import Tensor
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.kinds import Loaded
 
 Weights = dict[str, Tensor]
 Renames = Sequence[tuple[str, str | None]]  # a pattern and its replacement; None drops the tensor
 
 
 def read_weights(source: str, **hub: Any) -> Weights:
-    """The tensors of a folder or a Hub repository."""
+    """The tensors of a folder or a Hub repository, or those of a loaded model."""
+    if isinstance(source, Loaded):
+        return source.model.state_dict()
     remedy = f"name a Hub id or a folder that holds {SAFE_WEIGHTS_NAME} (`rawdet import` makes one from a .pth file)"
     try:
         return load_file(cached_file(source, SAFE_WEIGHTS_NAME, **hub) or "")

@@ -13,9 +13,9 @@ from transformers.models.deformable_detr import modeling_deformable_detr as stoc
 from rawdet_hf.frontends.batch import inside_frames
 from rawdet_hf.models.base import Losses
 from rawdet_hf.models.detectors.base import TrainableConfig, TrainableDetector
-from rawdet_hf.models.layers.attention import use_lean_attention
 from rawdet_hf.models.layers.basic import RARE_CLASS_BIAS, xavier
 from rawdet_hf.models.necks import ChannelMapper
+from rawdet_hf.models.patches.transformers import use_lean_attention
 from rawdet_hf.ops.boxes import clip, extents, from_centre_form
 from rawdet_hf.ops.nms import best_pairs
 from rawdet_hf.ops.set_prediction import set_loss

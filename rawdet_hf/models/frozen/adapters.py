@@ -1,7 +1,6 @@
 """One way to call stock detectors: pictures in, and for each query a box and a logit for each of our classes."""
 
 import inspect
-import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +10,8 @@ from torch.nn import functional as F
 
 from rawdet_hf.models.frozen.class_names import matching_labels, plain_name
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.messages import logger
 
-logger = logging.getLogger(__name__)
 NEVER = -30.0  # the logit of a class that a query cannot have
 
 

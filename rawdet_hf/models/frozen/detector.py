@@ -11,11 +11,10 @@ from torchvision.ops import box_convert
 
 from rawdet_hf.frontends.batch import inside_frames
 from rawdet_hf.frontends.settings import QuantizerSettings
-from rawdet_hf.models.base import Losses, RawDetector, RawDetectorConfig, class_names_of, label_fields
+from rawdet_hf.models.base import Losses, RawDetector, RawDetectorConfig, borrowed, label_fields
 from rawdet_hf.models.frozen.adapters import Queries
 from rawdet_hf.models.frozen.class_names import own_class_names
 from rawdet_hf.models.frozen.stock import (
-    HEAD_NAMES,
     HUB_OPTIONS,
     PROMPTED,
     adapt,
@@ -24,9 +23,11 @@ from rawdet_hf.models.frozen.stock import (
     picture_settings,
     pin,
 )
+from rawdet_hf.models.patches.transformers import HEAD_NAMES, freeze
 from rawdet_hf.models.runtime import mapped_device, named_dtype
 from rawdet_hf.ops.set_prediction import set_loss
 from rawdet_hf.ops.structures import Detections, Targets
+from rawdet_hf.utils.errors import RawDetError
 
 DEFAULT_BASE_MODEL = "openmmlab-community/mm_grounding_dino_tiny_o365v1_goldg_v3det"
 DEFAULT_PROMPT = ("car", "truck", "tram", "person", "bicycle", "motorcycle", "bus")
@@ -67,19 +68,22 @@ class FrozenDetector(RawDetector):
         revision: str | None = None,
         **config_fields: Any,
     ) -> Self:
-        """`base_model` is a Hub id, a folder, or a detector loaded from either. Classes default to its own.
+        """`base_model` is a Hub id, a folder, or a detector loaded from either, which stays as it is.
 
+        Classes default to its own.
         `dtype`, `device_map`, `revision` and `HUB_OPTIONS` are those of `from_pretrained`. Without the first two, a
         name loads in float32 on the CPU, and a loaded detector keeps its own.
         """
         hub = {name: config_fields.pop(name) for name in HUB_OPTIONS if name in config_fields}
         is_name = isinstance(base_model, str | Path)
+        if not is_name and not base_model.name_or_path:
+            raise RawDetError("this detector has no folder that holds its processor; save both, and load it from there")
         source, revision = pin(str(base_model) if is_name else base_model.name_or_path, revision, **hub)
         if is_name:
             detector, own_dtype = load_stock_detector(source, revision, **hub)
         else:
             check_source(source, revision, **hub)
-            detector, own_dtype = base_model, base_model.dtype
+            detector, own_dtype = borrowed(base_model), base_model.dtype
         device = mapped_device(device_map) or detector.device
         dtype = own_dtype if dtype == "auto" else named_dtype(dtype or detector.dtype)
         if class_names is None:
@@ -93,15 +97,17 @@ class FrozenDetector(RawDetector):
             **picture_settings(source, revision, **hub),
             **config_fields,
         )
-        model = cls(config)
-        model.stock = adapt(detector, class_names, config, **hub)
-        return model.to(device, dtype).eval()
+        return cls(config).attach(freeze(detector), **hub).to(device, dtype).eval()
+
+    def attach(self, detector: Any, **hub: Any) -> Self:
+        """Makes a detector that is frozen look for the config's classes."""
+        self.stock = adapt(detector, self.config, **hub).to(detector.device).eval()
+        return self
 
     def _complete(self, options: dict[str, Any]) -> None:
         config, hub = self.config, {name: options[name] for name in HUB_OPTIONS if name in options}
         detector, _ = load_stock_detector(config.base_model, config.base_revision, **hub)
-        self.stock = adapt(detector, class_names_of(config), config, **hub).eval()
-        self.to(detector.device, config.dtype)
+        self.attach(freeze(detector), **hub).to(detector.device, config.dtype)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers.modeling_outputs import BaseModelOutput
 
 from rawdet_hf.models.frozen.adapters import NEVER, Queries, logit
 from rawdet_hf.models.frozen.class_names import plain_name
@@ -44,22 +43,6 @@ def make_prompts(class_names: Sequence[str], tokenizer: Any, max_tokens: int) ->
     return [Prompt(sum(map(len, runs[:index])), run, tokenizer) for index, run in enumerate(runs)]
 
 
-class EncodeOnce(nn.Module):
-    """Stands where the text encoder was: it holds most of the weights, and its answer to a prompt never changes."""
-
-    def __init__(self, encoder: nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self.current: list[Prompt] = []  # in a list, so that it is not registered as a part
-
-    def forward(self, *inputs: Tensor, **options: Any) -> BaseModelOutput:
-        prompt = self.current[0]
-        if prompt.encoded is None:
-            with torch.inference_mode(False), torch.no_grad(), torch.autocast(inputs[0].device.type, enabled=False):
-                prompt.encoded = self.encoder(*(tensor[:1] for tensor in inputs), **options)[0]
-        return BaseModelOutput(last_hidden_state=prompt.get_buffer("encoded").expand(len(inputs[0]), -1, -1))
-
-
 class GroundingAdapter(nn.Module):
     """A class scores the mean probability of its tokens. Each further prompt adds a pass and its queries."""
 
@@ -68,12 +51,11 @@ class GroundingAdapter(nn.Module):
         self.detector = detector
         self.prompts: Any = nn.ModuleList(make_prompts(class_names, tokenizer, detector.config.max_text_len))
         self.known = nn.Buffer(torch.ones(len(class_names), dtype=torch.bool), persistent=False)
-        detector.model.text_backbone = EncodeOnce(detector.model.text_backbone)
 
     def forward(self, images: Tensor, image_sizes: Tensor, inside: Tensor) -> Queries:
         logits, boxes = [], []
         for prompt in self.prompts:
-            self.detector.model.text_backbone.current = [prompt]
+            self.detector.model.text_backbone.current = [prompt]  # for `EncodeOnce`
             input_ids = prompt.input_ids.expand(len(images), -1)
             output = self.detector(pixel_values=images, pixel_mask=inside.long(), input_ids=input_ids)
             with torch.autocast(images.device.type, enabled=False):

@@ -1,15 +1,10 @@
 """Loading a stock detector, and learning how it wants its pictures."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_weights
-from torch.utils.checkpoint import checkpoint
+from torch import nn
 from transformers import (
     MODEL_FOR_OBJECT_DETECTION_MAPPING,
     AutoConfig,
@@ -20,11 +15,11 @@ from transformers import (
 )
 from transformers.utils import CONFIG_NAME, cached_file
 
-from rawdet_hf.models.base import check_loaded, unloaded_weights
+from rawdet_hf.models.base import check_loaded, class_names_of, unloaded_weights
 from rawdet_hf.models.frozen.adapters import ClosedSetAdapter, OwlAdapter
 from rawdet_hf.models.frozen.grounding import GroundingAdapter
 from rawdet_hf.models.frozen.ties import check_ties, weight_files
-from rawdet_hf.models.layers.attention import use_lean_attention
+from rawdet_hf.models.patches.transformers import recompute_activations
 from rawdet_hf.utils.errors import RawDetError
 
 PROMPTED = {
@@ -33,7 +28,6 @@ PROMPTED = {
     "owlvit": OwlAdapter,
     "owlv2": OwlAdapter,
 }
-HEAD_NAMES = ("bbox_embed", "bbox_predictor", "class_labels_classifier", "box_head")
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")  # `hub`, below
 
 
@@ -97,14 +91,9 @@ def picture_settings(source: str, revision: str | None, **hub: Any) -> dict[str,
     }
 
 
-def adapt(detector: Any, class_names: Sequence[str], config: Any, **hub: Any) -> nn.Module:
-    """Freezes the detector and puts it behind the adapter for its kind."""
-    detector.float().requires_grad_(False).eval()
-    detector.use_kernels = False  # on CUDA, transformers would fetch compiled ones from the Hub
-    _fold_batch_norms(detector)
-    use_lean_attention(detector)
-    detector.to(memory_format=torch.channels_last)
-    _keep_heads_in_float32(detector)
+def adapt(detector: Any, config: Any, **hub: Any) -> nn.Module:
+    """Puts a detector that is frozen behind the adapter for its kind."""
+    class_names = class_names_of(config)
     if config.recompute_activations:
         recompute_activations(detector)
     if detector.config.model_type not in PROMPTED:
@@ -113,36 +102,3 @@ def adapt(detector: Any, class_names: Sequence[str], config: Any, **hub: Any) ->
         config.base_model, revision=config.base_revision, trust_remote_code=False, **hub
     )
     return PROMPTED[detector.config.model_type](detector, class_names, tokenizer)
-
-
-def _fold_batch_norms(detector: nn.Module) -> None:
-    """The DETRs' frozen norms take two passes over each map, and turn it back to float32."""
-    for module in list(detector.modules()):
-        for (_, conv), (name, norm) in pairwise(list(module.named_children())):
-            if type(conv) is nn.Conv2d and type(norm).__name__.endswith("FrozenBatchNorm2d"):
-                mean, variance, scale, shift = map(norm.get_buffer, ("running_mean", "running_var", "weight", "bias"))
-                conv.weight, conv.bias = fuse_conv_bn_weights(
-                    conv.weight, conv.bias, mean, variance, 1e-5, scale, shift
-                )
-                setattr(module, name, nn.Identity())
-
-
-def _keep_heads_in_float32(detector: nn.Module) -> None:
-    """bf16 has 8 bits of precision, which would put the edges of boxes on a grid of several pixels."""
-    for name, module in detector.named_modules():
-        if name.endswith(HEAD_NAMES):
-            for head in module if isinstance(module, nn.ModuleList) else [module]:
-                head.forward = partial(_in_float32, head.forward)
-
-
-def _in_float32(forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
-    with torch.autocast(features.device.type, enabled=False):
-        return forward(features.float())
-
-
-def recompute_activations(detector: nn.Module) -> None:
-    """transformers' own switch acts only in training mode, which a frozen detector never enters."""
-    for name, module in detector.named_modules():
-        if isinstance(module, nn.ModuleList) and name.endswith(("encoder.layers", "decoder.layers", "blocks")):
-            for layer in module:
-                layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)

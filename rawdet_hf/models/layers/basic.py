@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rawdet_hf.models.layers.folding import absorb_norm, is_predicting, kept
+from rawdet_hf.models.layers.folding import absorb_norm, run_folded
 
 Layer = TypeVar("Layer", nn.Conv2d, nn.Linear)
 RARE_CLASS_BIAS = -math.log(99)  # a sigmoid starts at 0.01, so that background does not swamp the first steps
@@ -28,15 +28,13 @@ def xavier(layer: Layer) -> Layer:
 
 
 class Conv2d(nn.Conv2d):
-    """Casts and rearranges its weights once for many predictions."""
+    """Under `folded_weights`, it casts and rearranges its weights only once."""
 
     def forward(self, maps: Tensor) -> Tensor:
         if torch.is_grad_enabled() and maps.is_cpu and maps.shape[-1] == 1:
             # Striding across one column changes nothing, but leaves part of a bf16 gradient unwritten (torch 2.14).
             return functional.conv2d(maps, self.weight, self.bias, (self.stride[0], 1), self.padding)
-        if not is_predicting(self):
-            return super().forward(maps)
-        return self._conv_forward(maps, *kept(self, [self], maps, lambda dtype: _cast(self.weight, self.bias, dtype)))
+        return run_folded(self, lambda: (self.weight, self.bias), maps)
 
 
 def conv3x3(inputs: int, outputs: int, stride: int = 1, bias: bool = True) -> nn.Conv2d:
@@ -50,14 +48,4 @@ def group_norm(channels: int) -> nn.GroupNorm:
 
 def conv_then_norm(conv: nn.Conv2d, norm: nn.BatchNorm2d, maps: Tensor) -> Tensor:
     """A bias-free convolution and its batch norm. Fixed statistics fold into the weights, saving a pass each way."""
-    if norm.training:
-        return norm(conv(maps))
-    if is_predicting(conv):
-        weights = kept(norm, (conv, norm), maps, lambda dtype: _cast(*absorb_norm(conv.weight, norm), dtype))
-    else:
-        weights = absorb_norm(conv.weight, norm)
-    return functional.conv2d(maps, *weights, conv.stride, conv.padding)
-
-
-def _cast(kernel: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-    return kernel.to(dtype, memory_format=torch.channels_last), None if bias is None else bias.to(dtype)
+    return norm(conv(maps)) if norm.training else run_folded(conv, lambda: absorb_norm(conv.weight, norm), maps)

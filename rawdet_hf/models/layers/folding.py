@@ -1,50 +1,57 @@
-"""Layers that train with batch norms and parallel branches, and predict as one convolution."""
+"""Folding: a prediction joins each convolution with its batch norm and parallel branches."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self, TypeVar
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
-Derived = TypeVar("Derived")
-# Held outside the layers, so that nothing of it is saved, copied or moved with them.
-_KEPT: WeakKeyDictionary[nn.Module, tuple[Any, Any]] = WeakKeyDictionary()
+KernelAndBias = tuple[Tensor, Tensor | None]
 Activation = Literal["silu", "relu", "none"]
 _ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "none": nn.Identity}
+_FOLDED: ContextVar[dict[Any, KernelAndBias] | None] = ContextVar("folded", default=None)
+
+
+@contextmanager
+def folded_weights() -> Iterator[None]:
+    """Predictions in this block fold and cast each weight once, and not at every call. Change no weight inside it.
+
+    Example:
+        >>> with torch.no_grad(), rawdet_hf.folded_weights():
+        ...     outputs = [model(**inputs) for inputs in batches]
+    """
+    outer = _FOLDED.get()
+    token = _FOLDED.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _FOLDED.reset(token)
 
 
 def is_predicting(layer: nn.Module) -> bool:
     return not (torch.compiler.is_compiling() or layer.training or torch.is_grad_enabled())
 
 
-def kept(layer: nn.Module, parts: Iterable[nn.Module], maps: Tensor, make: Callable[[torch.dtype], Derived]) -> Derived:
-    """`make(dtype)` for the precision that `maps` are computed in, made anew only when a tensor of `parts` changes."""
-    device = maps.device.type
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else maps.dtype
-    tensors = (tensor for part in parts for tensor in (*part._parameters.values(), *part._buffers.values()))
-    state = dtype, [(t.data_ptr(), t.is_inference() or t._version) for t in tensors if t is not None]
-    entry = _KEPT.get(layer)
-    if entry is None or entry[0] != state:
-        entry = _KEPT[layer] = state, make(dtype)
-    return entry[1]
-
-
-def forget_kept(*_: Any) -> None:
-    """For writes that leave a version as it was: by a fused optimizer, by a batch norm, or through `.data`."""
-    _KEPT.clear()
-
-
-register_optimizer_step_post_hook(forget_kept)
+def run_folded(conv: nn.Conv2d, fold: Callable[[], KernelAndBias], maps: Tensor) -> Tensor:
+    """`conv`, with the weights that `fold` gives. Only `folded_weights` keeps them."""
+    folded = _FOLDED.get() if is_predicting(conv) else None
+    if folded is None:
+        weights = fold()
+    else:
+        device = maps.device
+        dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else maps.dtype
+        if (key := (conv, device, dtype)) not in folded:
+            kernel, bias = fold()
+            folded[key] = kernel.to(dtype, memory_format=torch.channels_last), bias if bias is None else bias.to(dtype)
+        weights = folded[key]
+    return functional.conv2d(maps, *weights, conv.stride, conv.padding, groups=conv.groups)
 
 
 class FoldingLayer(nn.Module):
-    """Folds itself when it runs in evaluation mode without gradients, and again whenever a weight has changed.
-
-    The folded copy is never part of the state dict, so a model that has predicted can still be trained and saved.
-    """
+    """Trains with batch norms and parallel branches, and predicts as one convolution."""
 
     conv: nn.Conv2d
 
@@ -59,23 +66,11 @@ class FoldingLayer(nn.Module):
         """Those of the one convolution that equals `branches` under the norms' running statistics."""
         raise NotImplementedError
 
-    @torch.no_grad()
-    def folded(self, dtype: torch.dtype = torch.float32) -> nn.Conv2d:
-        like: Any = self.conv
-        shape = like.in_channels, like.out_channels, like.kernel_size, like.stride, like.padding
-        conv = nn.Conv2d(*shape, groups=like.groups, device="meta")
-        kernel, bias = self.kernel_and_bias()
-        conv.weight = nn.Parameter(kernel.to(dtype, memory_format=torch.channels_last), requires_grad=False)
-        conv.bias = nn.Parameter(bias.to(dtype), requires_grad=False)
-        return conv
-
     def forward(self, maps: Tensor) -> Tensor:
-        if not is_predicting(self):
-            return self.activation(self.branches(maps))
-        return self.activation(kept(self, self.children(), maps, self.folded)(maps))
+        folds = is_predicting(self)
+        return self.activation(run_folded(self.conv, self.kernel_and_bias, maps) if folds else self.branches(maps))
 
     def train(self, mode: bool = True) -> Self:
-        forget_kept()
         return super().train(mode and self.conv.weight.requires_grad)  # a frozen layer keeps its statistics too
 
 
@@ -129,11 +124,13 @@ class RepUnit(FoldingLayer):
         return kernel, bias
 
 
+@torch.no_grad()
 def fold_in_place(model: nn.Module) -> None:
     """Replaces each folding layer by its convolution, for export or counting. The model no longer loads or saves."""
     for name, part in list(model.named_modules()):
         if isinstance(part, FoldingLayer):
-            model.set_submodule(name, nn.Sequential(part.folded(), part.activation))
+            part.conv.weight, part.conv.bias = (nn.Parameter(values, False) for values in part.kernel_and_bias())
+            model.set_submodule(name, nn.Sequential(part.conv, part.activation))
 
 
 def _batch_norm(channels: int) -> nn.BatchNorm2d:

@@ -8,23 +8,11 @@ import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from rawdet_hf.hub.cards import CARD_FILE, PUBLISHED, card_text, is_edited, published_among, sealed, write_card
-from rawdet_hf.models.saving.provenance import Provenance, current_provenance, is_local, saved_settings
+from rawdet_hf.hub.config import model_name
+from rawdet_hf.hub.provenance import Provenance, is_local
+from rawdet_hf.models.saving.provenance import current_provenance, saved_settings
 
-NAMES = {
-    "faster_rcnn": "Faster R-CNN", "cascade_rcnn": "Cascade R-CNN", "sparse_rcnn": "Sparse R-CNN",
-    "retinanet": "RetinaNet", "paa": "PAA", "gfl": "GFL", "deformable_detr": "Deformable DETR",
-    "yolox": "YOLOX", "yolov6": "YOLOv6", "yolov8": "YOLOv8", "yolo_ms": "YOLO-MS", "own": "",
-    "r18": "ResNet-18", "r50": "ResNet-50", "convnext-t": "ConvNeXt-T", "swin-t": "Swin-T",
-}  # fmt: skip
 NOT_FROM_A_CAMERA = {"simulated": "simulated RAW", "pictures": "simulated RAW", "scenes": "generated scenes"}
-
-
-def model_name(config: dict[str, Any]) -> str:
-    kind = config["model_type"].removeprefix("rawdet_").replace("-", "_")
-    if kind == "frozen":
-        return f"Frozen {Path(config['base_model']).name}"
-    backbone = NAMES.get(config.get("backbone", ""), config.get("backbone", ""))
-    return f"RAW {backbone}" if kind == "backbone" else f"{NAMES.get(kind, kind)} {backbone}".strip()
 
 
 def write_model_card(model: Any, folder: Path) -> None:

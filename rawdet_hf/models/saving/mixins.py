@@ -13,9 +13,10 @@ from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING
 from transformers.utils import CONFIG_NAME, IMAGE_PROCESSOR_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from rawdet_hf.hub.cards import CARD_FILE, addressed_to, is_edited, sealed, unsealed
+from rawdet_hf.hub.provenance import Provenance, is_local, without_paths
 from rawdet_hf.hub.repository import Repository
 from rawdet_hf.models.saving.card import write_model_card
-from rawdet_hf.models.saving.provenance import Provenance, current_provenance, is_local, without_paths
+from rawdet_hf.models.saving.provenance import current_provenance
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import read_json
 

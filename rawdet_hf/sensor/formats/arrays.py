@@ -83,7 +83,7 @@ def _stacked_frame(quads: np.ndarray, layout: Layout) -> RawFrame:
     if layout.cfa is None:
         _, green, third, fourth = _sampled(np.moveaxis(quads, 2, 0))
         if 2 * np.abs(green - fourth).mean() < np.abs(green - third).mean():
-            raise RawDetError("its second and fourth planes look like the greens; give their order, as in --cfa RGBG")
+            raise RawDetError("its second and fourth planes look like the greens; give their order, as in --cfa=RGBG")
     order = layout.cfa or "RGGB"
     planes = np.stack([quads[..., 2 * row + column] for row, column in photosites(order)])
     return _bayer_frame(planes, "RGGB" if order == STACKED_ORDER else order, layout)

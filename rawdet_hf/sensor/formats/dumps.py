@@ -22,7 +22,7 @@ def dump_counts(content: bytearray, size: int, shape: tuple[int, int]) -> np.nda
     else:
         counts = np.ndarray(height * width, f"<u{depth}", content)
     if _is_swapped(counts, height, width):
-        raise RawDetError(f"its rows are {height} long, not {width}; give the height first: --shape {width} {height}")
+        raise RawDetError(f"its rows are {height} long, not {width}; give the height first: --shape={width},{height}")
     return counts.reshape(height, width)
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from rawdet_hf.sensor.bayer import BAYER_ORDERS
-from rawdet_hf.sensor.protocols import Protocol
+from rawdet_hf.sensor.protocols import CALIBRATED, Protocol
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.kinds import HeightAndWidth, Positive, Weight
+from rawdet_hf.utils.options import Options, option
 
 BlackLevel = float | Sequence[float] | np.ndarray
 # No filter has this order, but AODRaw's slices stack their planes so, and RAWDet-7's authors read Zurich so.
@@ -43,6 +46,29 @@ class Layout:
         if not 0 <= blacks.min() <= blacks.max() < white < np.inf:
             raise RawDetError(f"black level {blacks.max():g} with white level {white:g}; give 0 ≤ black < white")
         return blacks, white
+
+
+@dataclass(kw_only=True)
+class SensorOptions(Options):
+    cfa: str | None = option(
+        None, "filter order, such as RGGB, of files that do not record it or of a simulated sensor"
+    )
+    black_level: Weight | None = option(None, "black level, likewise")
+    white_level: Positive | None = option(None, "white level, likewise")
+
+
+@dataclass(kw_only=True)
+class LayoutOptions(SensorOptions):
+    shape: HeightAndWidth = option(None, "height and width of headerless files")
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """As `read_raw` takes it."""
+        return self.values_of(LayoutOptions)
+
+    def check(self) -> None:
+        super().check()
+        Layout(CALIBRATED, **self.layout).levels(0, 2.0**64)
 
 
 def check_pixels(height: int, width: int) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from rawdet_hf.data.labels.alignment import fit_labels
 from rawdet_hf.data.labels.coco import as_path, merge_names, name_key, read_coco
@@ -21,9 +20,9 @@ from rawdet_hf.data.labels.types import (
     renumber,
     select,
 )
+from rawdet_hf.evaluation.matching import MIN_IOU, pair_boxes
 from rawdet_hf.utils.errors import RawDetError
 
-MIN_IOU = 0.5
 KINDS = ("agreed", "added", "missing", "relabelled")
 Change = tuple[str, int | None, int | None, np.ndarray]  # its kind, the old class, the new class, and the box
 
@@ -62,15 +61,6 @@ def compare_files(old_path: Path, new_path: Path) -> dict[str, Any]:
         "per_class": {names[number]: _summary(per_class[number]) for number in sorted(per_class)},
         "changes": changes,
     }
-
-
-def pair_boxes(first: np.ndarray, second: np.ndarray, allowed: np.ndarray | bool = True) -> list[tuple[int, int]]:
-    """As many one-to-one pairs of IoU 0.5 or more as there can be, and of those the closest. `allowed` is N×M."""
-    shared = intersections(first, second)
-    iou = shared / (box_areas(first)[:, None] + box_areas(second) - shared).clip(min=1e-12)
-    worth = np.where(allowed & (iou >= MIN_IOU), len(first) + iou, 0)
-    rows, columns = linear_sum_assignment(worth, maximize=True)
-    return [(row, column) for row, column in zip(rows.tolist(), columns.tolist(), strict=True) if worth[row, column]]
 
 
 def _pair_frames(old: Sequence[Labels], new: Sequence[Labels], path: Path) -> dict[int, Labels]:

@@ -1,28 +1,35 @@
 """Labels for new RAW data, made as RAWDet-7's were: by a detector that looks at the sRGB pictures."""
 
-import logging
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from rawdet_hf.data.labels.types import box_areas, intersections
 from rawdet_hf.data.storage.descriptions import MODEL_LABELLED
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.inference.detect import FileResult, detect_files
+from rawdet_hf.inference.loading import load_predictor
+from rawdet_hf.inference.options import PredictorOptions
 from rawdet_hf.inference.predictor import Predictor
+from rawdet_hf.models.base import RawDetectorConfig
+from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetectorConfig
+from rawdet_hf.models.layers.folding import folded_weights
+from rawdet_hf.models.loading import read_config
 from rawdet_hf.sensor.formats.arrays import srgb_frame
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.sensor.pairing import pair_pictures, rawness
-from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, find_files, read_frame, read_picture
+from rawdet_hf.sensor.reading import read_frame, read_picture
 from rawdet_hf.sensor.rendering import render
-from rawdet_hf.tools.annotate.sheets import is_sheet
+from rawdet_hf.tools.annotate.options import AnnotateOptions
+from rawdet_hf.tools.annotate.sheets import writing_sheets
 from rawdet_hf.utils.errors import RawDetError
-
-logger = logging.getLogger(__name__)
+from rawdet_hf.utils.files import write_json
+from rawdet_hf.utils.messages import logger, show
 
 
 class LabelledFrame(NamedTuple):
@@ -31,27 +38,39 @@ class LabelledFrame(NamedTuple):
     found: Prediction
 
 
-def find_frames(inputs: Sequence[Path]) -> tuple[dict[Path, Path | None], Path]:
-    """`pair_pictures` of the files and folders named, and the folder that holds them all."""
-    if absent := next((path for path in inputs if not path.exists()), None):
-        raise RawDetError(f"{absent}: no such file or folder; check the path")
-    pictures = pair_pictures([p for p in find_files(inputs, RAW_SUFFIXES | PICTURE_SUFFIXES) if not is_sheet(p)])
-    raw = {path: picture for path, picture in pictures.items() if rawness(path) > 0}
-    if any(rawness(path) == 2 or picture for path, picture in raw.items()) and len(raw) < len(pictures):
-        # `prepare` would stop at each of them.
-        logger.warning("pictures left out, as no RAW file has their name: %d", len(pictures) - len(raw))
-        pictures = raw
-    folders = [os.path.abspath(path if path.is_dir() else path.parent) for path in inputs]  # noqa: PTH100
-    return pictures, Path(os.path.commonpath(folders))
+@folded_weights()
+def write_labels(
+    options: AnnotateOptions, pictures: Mapping[Path, Path | None], root: Path, out: Path
+) -> dict[str, Any]:
+    """Writes the COCO document and its contact sheets. Frames are named from `root`."""
+    source = options.model or DEFAULT_BASE_MODEL
+    predictor, frames, counts = _load(options, source), [], Counter[str]()
+    results = label_frames(predictor, pictures, options.threshold, options.max_overlap, **options.layout)
+    with writing_sheets(out) as sheets:
+        for result in tqdm(results, "Labelling", len(pictures), unit="frame", disable=None):
+            if isinstance(result, RawDetError):
+                logger.error("%s", result)
+                continue
+            name = os.fsencode(Path(os.path.relpath(result.path, root)).as_posix()).decode(errors="backslashreplace")
+            names = [predictor.class_names[label] for label in result.found.classes]
+            frames.append(LabelledFrame(name, result.frame.size, result.found))
+            counts.update(names)
+            sheets.add(name, result.frame, result.found.boxes, names, result.found.scores)
+        if not frames:
+            raise RawDetError("no file could be read, so nothing was written")
+        model = Path(source).resolve().name if Path(source).is_dir() else str(source)
+        limits = {"threshold": options.threshold, "max_overlap": options.max_overlap}
+        write_json(out, document := coco_document(frames, predictor.class_names, model=model, **limits))
+    found = (
+        ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
+        or "nothing found; try a lower --threshold"
+    )
+    show(f"{out}: {len(frames):,} frames, model-labelled: {found}\nCheck them in {sheets.folder}")
+    return document
 
 
 def label_frames(
-    predictor: Predictor,
-    pictures: Mapping[Path, Path | None],
-    threshold: float,
-    max_overlap: float,
-    batch_size: int | None = None,
-    **layout: Any,
+    predictor: Predictor, pictures: Mapping[Path, Path | None], threshold: float, max_overlap: float, **layout: Any
 ) -> Iterator[FileResult | RawDetError]:
     """Keeps scores of `threshold` and above. A frame with no picture is rendered."""
 
@@ -62,7 +81,7 @@ def label_frames(
         return replace(srgb_frame(render(frame, predictor.processor.max_long_side), frame.protocol), size=frame.size)
 
     just_below = float(np.nextafter(np.float32(threshold), np.float32(0)))
-    for result in detect_files(predictor, list(pictures), just_below, batch_size, read):
+    for result in detect_files(predictor, list(pictures), just_below, read):
         yield result if isinstance(result, RawDetError) else result._replace(found=thin_out(result.found, max_overlap))
 
 
@@ -93,3 +112,15 @@ def coco_document(frames: Sequence[LabelledFrame], class_names: Sequence[str], *
         "annotations": [{"id": number, **entry} for number, entry in enumerate(annotations, 1)],
         "categories": [{"id": number, "name": name} for number, name in enumerate(class_names, 1)],
     }
+
+
+def _load(options: AnnotateOptions, source: str) -> Predictor:
+    config = read_config(source)
+    if isinstance(config, RawDetectorConfig) and not isinstance(config, FrozenDetectorConfig):
+        if (config.quantizer or {}).get("curve") != "srgb":
+            raise RawDetError(f"{source} was trained on RAW frames, not pictures; use a stock detector, or `detect`")
+        if options.classes:
+            raise RawDetError(f"{source} was trained on fixed classes; leave out --classes")
+    running = {name: getattr(options, name) for name in ("device", "precision", "short_side", "batch_size")}
+    classes = [name.strip() for entry in options.classes for name in entry.split(",") if name.strip()]
+    return load_predictor(PredictorOptions(curve="srgb", **running), source, list(dict.fromkeys(classes)) or None)

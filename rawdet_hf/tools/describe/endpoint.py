@@ -12,6 +12,7 @@ import openai
 from PIL import Image
 
 from rawdet_hf.tools.describe.calls import Request
+from rawdet_hf.tools.describe.options import checked_address
 from rawdet_hf.tools.describe.replies import Reply
 from rawdet_hf.utils.errors import RawDetError
 
@@ -58,7 +59,7 @@ class EndpointBackend:
         max_tokens: int | None = None,
     ) -> None:
         self.name, self.workers, self._max_tokens = model, workers, max_tokens
-        self._url = _checked(url)
+        self._url = checked_address(url)
         self._key = os.environ.get(key_variable or "", "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise RawDetError("the API key holds a character that no key has; set its variable again")
@@ -130,19 +131,6 @@ class EndpointBackend:
     def _quote(self, said: object) -> str:
         """Some servers repeat the key in their errors."""
         return " ".join((str(said).replace(self._key, "[key]") if self._key else str(said)).split())[:300]
-
-
-def _checked(url: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_address = False
-    if not is_address:
-        raise RawDetError("the endpoint is no web address; write it as in http://localhost:8000/v1")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise RawDetError("the endpoint's address holds a login or a query; put its key in RAWDET_API_KEY instead")
-    return parts.geturl().rstrip("/").removesuffix("/chat/completions")
 
 
 def _words(message: _Message) -> tuple[str | None, str]:

@@ -1,7 +1,6 @@
 """The sample of frames, their marks, and their pictures in every variant."""
 
 import hashlib
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,13 +14,12 @@ from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.data.labels.coco import as_path
 from rawdet_hf.data.labels.types import Labels, select, xywh_to_corners
 from rawdet_hf.data.storage.descriptions import Description
+from rawdet_hf.evaluation.matching import pair_boxes
 from rawdet_hf.sensor.rendering import render
-from rawdet_hf.tools.annotate.label_changes import pair_boxes
 from rawdet_hf.tools.describe.marks import Marks, place_marks
 from rawdet_hf.tools.describe.variants import Variants, variant_picture
 from rawdet_hf.utils.errors import RawDetError
-
-logger = logging.getLogger(__name__)
+from rawdet_hf.utils.messages import logger
 
 
 class MarkedFrame(NamedTuple):

@@ -17,13 +17,15 @@ from transformers import (
     AutoTokenizer,
 )
 
+from rawdet_hf.models.base import borrowed
 from rawdet_hf.models.frozen.stock import pin
 from rawdet_hf.models.loading import read_config
 from rawdet_hf.models.runtime import DTYPES, choose_device, choose_precision
+from rawdet_hf.models.saving.provenance import weights_checksum
 from rawdet_hf.tools.describe.calls import Request
 from rawdet_hf.tools.describe.replies import Reply
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.memory import keep_freed_memory, naming_memory
+from rawdet_hf.utils.memory import naming_memory
 
 DEFAULT_TEMPERATURE = 0.5  # at 0 the second description would copy the first, and the ceiling would say nothing
 
@@ -55,12 +57,14 @@ class LocalBackend:
             )
         self._device = choose_device(device)
         self._precision = choose_precision(precision, self._device)
-        self._source, self._revision = pin(source)
+        self._loaded = getattr(source, "model", None)
+        if self._loaded and not self._loaded.name_or_path:
+            raise RawDetError(f"{source} has no folder that holds its processor; save both, and load it from there")
+        self._source, self._revision = pin(self._loaded.name_or_path if self._loaded else source)
         self._max_tokens, self.batch_size = max_tokens, batch_size
-        self.name = source if self._revision else Path(self._source).name  # a user's paths stay private
-        version = self._revision or [
-            (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(Path(source).glob("*.*"))
-        ]
+        self.name = self._source if self._revision else Path(self._source).name  # a user's paths stay private
+        files = ((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(Path(source).glob("*.*")))
+        version = weights_checksum(self._loaded) if self._loaded else self._revision or list(files)
         self.identity = f"local {self.name} {version} {self._precision} {max_tokens}"
 
     @torch.inference_mode()
@@ -124,7 +128,8 @@ class LocalBackend:
 
     @cached_property
     def _model(self) -> Any:
-        keep_freed_memory()
+        if self._loaded:
+            return borrowed(self._loaded).to(self._device, DTYPES[self._precision]).eval()
         auto_class = AutoModelForImageTextToText if self._sees else AutoModelForCausalLM
         model = auto_class.from_pretrained(
             self._source, revision=self._revision, dtype=DTYPES[self._precision], trust_remote_code=False

@@ -1,6 +1,5 @@
 """What a run of the track leaves behind."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,17 @@ import msgspec
 from rawdet_hf.data.storage.card import write_dataset_card
 from rawdet_hf.data.storage.descriptions import CONFIG, MODEL_LABELLED, Description, save_descriptions
 from rawdet_hf.data.storage.store import open_store
+from rawdet_hf.reports.tables import aligned
 from rawdet_hf.tools.describe.asking import Describer, Judge
 from rawdet_hf.tools.describe.frames import MarkedFrame
 from rawdet_hf.tools.describe.metrics import DescribedObject, summarize
+from rawdet_hf.tools.describe.options import DescribeOptions
 from rawdet_hf.tools.describe.report import plot_scores, preview_path, score_rows, write_captions_page
-from rawdet_hf.tools.stats.tables import aligned
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import write_json
+from rawdet_hf.utils.messages import say, show, worded
 
+RECORDED = ("seed", "max_marks", "temperature", "judge_temperature", "max_tokens")
 CALLS_FILE = "calls.sqlite"
 RESULT_FILES = ("scores.json", "scores.png", "settings.json", "captions.json", "references.json", "index.html")
 MIN_JUDGE_GAP = 4  # points of Similarity between identical and unrelated captions
@@ -30,20 +32,19 @@ def check_folder(folder: Path) -> None:
 
 
 def write_results(
-    folder: Path,
-    json: Path | None,
-    dataset: str,
+    options: DescribeOptions,
     objects: Sequence[DescribedObject],
     describer: Describer,
     judge: Judge | None,
-    settings: dict[str, Any],
-) -> None:
-    """Prints the table too."""
+    scales: dict[str, float],
+) -> dict[str, Any]:
+    """Gives the scores of each variant."""
+    folder = options.out
     pictures = describer.pictures
     scores = {variant: summarize(objects, variant) for variant in pictures.variants}
     references = _references(objects, pictures.frames, describer.backend.name)
     file_names = [frame.labels.file_name for frame in pictures.frames]
-    settings = {
+    settings: dict[str, Any] = {
         "describer": describer.backend.name,
         "judge": judge and judge.backend.name,
         "ask": describer.asking,
@@ -51,14 +52,15 @@ def write_results(
         "protocol": pictures.srgb.info.protocol,
         "frames": len(file_names),
         "references": sorted({f"{row.source} ({row.labelling})" for row in references}),
-        **settings,
+        **{name: getattr(options, name) for name in RECORDED},
+        "scales": scales,
         "quantizers": {name: stored for name, stored in pictures.variants.items() if stored},
         "judge_check": judge and judge.check(objects),
         "new_calls": describer.caller.made,
         "failed_calls": len(describer.caller.failures),
     }
     settings["cautions"] = _cautions(settings, len(objects), len(references))
-    for target in filter(None, (folder / "scores.json", json)):
+    for target in filter(None, (folder / "scores.json", options.json)):
         write_json(target, scores)
     write_json(folder / "settings.json", settings)
     write_json(folder / "captions.json", [_record(entry, file_names[entry.frame]) for entry in objects])
@@ -72,9 +74,10 @@ def write_results(
     write_captions_page(folder / "index.html", scores, objects, list(zip(file_names, previews, strict=True)), settings)
 
     heads, *rows = score_rows(scores)
-    print(aligned(heads, rows))
-    saved = _save(dataset, references) if references else []
-    print(*settings["cautions"], *saved, f"Pictures and captions: {folder / 'index.html'}", sep="\n", file=sys.stderr)
+    show(aligned(heads, rows))
+    saved = _save(options.data, references) if references else []
+    say("\n".join([*settings["cautions"], *saved, f"Pictures and captions: {folder / 'index.html'}"]))
+    return scores
 
 
 def _save(dataset: str, references: Sequence[Description]) -> list[str]:
@@ -103,9 +106,9 @@ def _cautions(settings: dict[str, Any], objects: int, references: int) -> list[s
     if raw_scale < 0.45 and "srgb-matched" not in scales:
         cautions.append(
             f"The RAW frames are stored at {raw_scale:.2f} of sRGB's size, not half, so they also lose by size. "
-            "Add the variant srgb-matched, or prepare with --short-side full."
+            "Add the variant srgb-matched, or prepare with --short-side=full."
         )
-    return cautions
+    return [*map(worded, cautions)]
 
 
 def _record(entry: DescribedObject, file_name: str) -> dict[str, Any]:

@@ -1,22 +1,71 @@
 """The whole track: frames → marked pictures → captions → scores."""
 
 import hashlib
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tqdm.auto import tqdm
 
+from rawdet_hf.data.storage.descriptions import read_descriptions
 from rawdet_hf.tools.describe.asking import CHECKED_CAPTIONS, REFERENCE, TRIAL_FRAMES, Describer, Judge
-from rawdet_hf.tools.describe.frames import Pictures
+from rawdet_hf.tools.describe.calls import Backend, open_caller
+from rawdet_hf.tools.describe.frames import Pictures, choose_frames
 from rawdet_hf.tools.describe.metrics import DescribedObject, bleu, regex_overlap
+from rawdet_hf.tools.describe.options import SAME, DescribeOptions
 from rawdet_hf.tools.describe.prompts import QUESTIONS
 from rawdet_hf.tools.describe.replies import Caption
 from rawdet_hf.tools.describe.report import preview_path, write_preview
-from rawdet_hf.tools.describe.variants import FULL
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.tools.describe.results import CALLS_FILE, check_folder, write_results
+from rawdet_hf.tools.describe.variants import FULL, HALF, choose_variants
+from rawdet_hf.utils.commands import command
+from rawdet_hf.utils.errors import IncompleteError, RawDetError
+from rawdet_hf.utils.kinds import Loaded
+from rawdet_hf.utils.messages import say
 from rawdet_hf.utils.threads import default_workers, prefetched
+
+
+@command(DescribeOptions)
+def describe(options: DescribeOptions) -> dict[str, Any]:
+    """Has a language model describe each marked object under each curve and depth, and scores that against sRGB's.
+
+    Args:
+        model: The describer: a folder, a Hub id or a loaded model, or its name at `endpoint`.
+        data: A dataset with the `raw` and `srgb` configs.
+        out: The folder for replies, scores, plot and page. The same call resumes it.
+
+    Returns:
+        The scores of each variant. Empty after a `dry_run`.
+
+    Raises:
+        IncompleteError: If some calls failed. It holds the `results` of the others.
+
+    Example:
+        >>> rawdet_hf.describe(model="HuggingFaceTB/SmolVLM-256M-Instruct", data="rawdet7", out="captions", limit=20)
+    """
+    check_folder(options.out)
+    pictures = _pictures(options)
+    describing, judging = _backends(options)
+    with open_caller(options.out / CALLS_FILE) as caller:
+        digests, scales = mark_pictures(pictures, options.out)
+        describer = Describer(describing, caller, pictures, digests, options.temperature, options.ask or "list")
+        judge = Judge(judging, caller, options.judge_temperature) if judging else None
+        if options.ask is None and options.endpoint is None:
+            if options.dry_run:
+                announce(replace(describer, asking="single"), None)
+            else:
+                describer = choose_asking(describer)
+        announce(describer, judge)
+        if options.dry_run:
+            return {}
+        objects = collect_captions(describer)
+        score_captions(objects, judge)
+        scores = write_results(options, objects, describer, judge, scales)
+    if caller.failures:
+        count, last = len(caller.failures), [*caller.failures.values()][-1].text
+        raise IncompleteError(f"{count:,} calls failed, the last with: {last}; run this again to make them", scores)
+    return scores
 
 
 def mark_pictures(pictures: Pictures, folder: Path) -> tuple[list[dict[str, str]], dict[str, float]]:
@@ -42,14 +91,14 @@ def announce(describer: Describer, judge: Judge | None) -> None:
     calls = list(describer.calls(_shown(describer)))
     objects, new = sum(len(frame.names) for frame in frames), len(describer.caller.new(describer.backend, calls))
     way = "as a list" if describer.asking == "list" else "one at a time"
-    _say(f"{objects:,} objects in {len(frames):,} frames, {way}: {len(calls):,} calls to the describer, {new:,} new")
+    say(f"{objects:,} objects in {len(frames):,} frames, {way}: {len(calls):,} calls to the describer, {new:,} new")
     if judge:
         most = objects * len(variants) * len(QUESTIONS) + 2 * min(objects, CHECKED_CAPTIONS)
-        _say(f"Then at most {most:,} calls to the judge, with text only")
+        say(f"Then at most {most:,} calls to the judge, with text only")
 
 
 def choose_asking(describer: Describer) -> Describer:
-    _say(f"Trying on {TRIAL_FRAMES} frames whether {describer.backend.name} can follow a list of marks")
+    say(f"Trying on {TRIAL_FRAMES} frames whether {describer.backend.name} can follow a list of marks")
     return describer if describer.follows_lists() else replace(describer, asking="single")
 
 
@@ -66,7 +115,7 @@ def collect_captions(describer: Describer) -> list[DescribedObject]:
     if describer.caller.failures and all(caption.text == "failed" for captions in references for caption in captions):
         raise RawDetError(f"every call failed, the last with: {[*describer.caller.failures.values()][-1].text}")
     if not any(caption.status == "described" for captions in references for caption in captions):
-        _say(f"No reference is usable (the first: {references[0][0].text}); see --ask and --max-tokens")
+        say(f"No reference is usable (the first: {references[0][0].text}); see --ask and --max-tokens")
     describer.caller.make(describer.backend, describer.calls(variants), "Describing")
     objects = []
     for index, frame in enumerate(frames):
@@ -81,7 +130,7 @@ def score_captions(objects: Sequence[DescribedObject], judge: Judge | None) -> N
     """Fills in each object's `scores`."""
     if judge:
         new = judge.caller.new(judge.backend, judge.calls(objects))
-        _say(f"{len(new):,} new calls to the judge")
+        say(f"{len(new):,} new calls to the judge")
         judge.caller.make(judge.backend, new.values(), "Judging")
     for entry in objects:
         for variant in filter(entry.is_comparable, entry.captions):
@@ -94,5 +143,46 @@ def _shown(describer: Describer) -> list[str]:
     return [REFERENCE] * (describer.pictures.frames[0].given is None) + list(describer.pictures.variants)
 
 
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)
+def _pictures(options: DescribeOptions) -> Pictures:
+    whole = replace(options, limit=None)
+    srgb, raw = whole.open("test", srgb=True), None
+    if srgb.info.tiling:
+        raise RawDetError(f"{options.data} is cut into tiles, and `describe` needs whole frames; use another --form")
+    variants = choose_variants(options.variants, options.gamma, srgb.info)
+    if set(variants) - {FULL, HALF}:
+        raw = whole.open("test")
+        in_both = {labels.image_id for labels in raw.labels}
+        srgb = srgb.subset(place for place, labels in enumerate(srgb.labels) if labels.image_id in in_both)
+    references = None if options.references is None else read_descriptions(options.references, options.data)
+    frames = choose_frames(srgb, options.limit or len(srgb), options.seed, options.max_marks, references)
+    return Pictures(frames, variants, srgb, raw)
+
+
+def _backends(options: DescribeOptions) -> tuple[Backend, Backend | None]:
+    describer = _backend(options, options.model, options.endpoint, options.key_variable, needs_sight=True)
+    if options.judge is None:
+        return describer, None
+    model = options.model if options.judge == SAME else options.judge
+    endpoint = options.endpoint if options.judge_endpoint == SAME else options.judge_endpoint
+    is_same = model == options.model and getattr(model, "model", None) is getattr(options.model, "model", None)
+    if is_same and (endpoint, options.judge_key_variable) == (options.endpoint, None):
+        return describer, describer
+    # One service's key never goes to another.
+    shared_key = options.key_variable if options.endpoint in (endpoint, None) else None
+    return describer, _backend(options, model, endpoint, options.judge_key_variable or shared_key, needs_sight=False)
+
+
+def _backend(options: Any, model: str, endpoint: str | None, key_variable: str | None, needs_sight: bool) -> Backend:
+    if endpoint is None:
+        from rawdet_hf.tools.describe.local import LocalBackend
+
+        running = {name: getattr(options, name) for name in ("device", "precision", "batch_size", "max_tokens")}
+        return LocalBackend(model, needs_sight=needs_sight, **running)
+    if isinstance(model, Loaded):
+        raise RawDetError(
+            f"{model} runs on this machine; leave out --endpoint, or add --judge-endpoint=none for a judge"
+        )
+    from rawdet_hf.tools.describe.endpoint import EndpointBackend
+
+    limits = {name: getattr(options, name) for name in ("workers", "timeout", "retries", "max_tokens")}
+    return EndpointBackend(model, endpoint, key_variable=key_variable, **limits)

@@ -17,7 +17,7 @@ FULL, HALF, MATCHED = "srgb", "srgb-half", "srgb-matched"  # the last is as smal
 Variants = dict[str, StoredQuantizer | None]  # None for those made from the sRGB picture
 
 
-def choose_variants(typed: Sequence[str], gamma: str | None, info: DatasetInfo) -> Variants:
+def choose_variants(typed: Sequence[str], gamma: str | float | None, info: DatasetInfo) -> Variants:
     """By default the paper's, with plain log where there is no γ. `NAME=γ` gives one variant a γ of its own."""
     curves = ("linear", "log-gamma" if gamma else "log")
     words = [word for entry in typed for word in ([entry] if "=" in entry else entry.split(",")) if word.strip()]
@@ -38,7 +38,7 @@ def choose_variants(typed: Sequence[str], gamma: str | None, info: DatasetInfo) 
         if variants.setdefault(name, stored) != stored:
             raise RawDetError(f"{name} is named twice, with different γ; run this once for each")
     if gamma and not any("gamma" in name for name in variants):
-        raise RawDetError("--gamma applies to the gamma variants; name one, as in --variants log-gamma-4bit")
+        raise RawDetError("--gamma applies to the gamma variants; name one, as in --variants=log-gamma-4bit")
     return variants
 
 

@@ -13,16 +13,7 @@ from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.frontends.settings import MAX_BITS
 from rawdet_hf.utils.errors import RawDetError
 
-MAX_WHITE_LEVEL = 2**24 - 1
 CHUNK = 2**16  # also the longest table that has a row for every count
-
-
-def check_levels(black_level: int, white_level: int) -> None:
-    if not 0 <= black_level < white_level <= MAX_WHITE_LEVEL:
-        raise RawDetError(
-            f"a black level of {black_level} and a white level of {white_level} make no table; "
-            f"choose 0 ≤ --black-level < --white-level ≤ {MAX_WHITE_LEVEL}"
-        )
 
 
 @torch.no_grad()
@@ -31,7 +22,6 @@ def curve_table(quantizer: Quantizer, black_level: int, white_level: int) -> tup
 
     Past 16-bit counts, only those at which a code changes are listed. Per-frame gains are 1.
     """
-    check_levels(black_level, white_level)
     settings = quantizer.settings
     if settings.curve == "srgb":
         raise RawDetError("this model takes sRGB pictures, so it has no curve to write; export it to F.onnx")

@@ -1,6 +1,5 @@
 """A detector as one ONNX graph, from sensor counts to boxes."""
 
-import copy
 import json
 import logging
 import warnings
@@ -15,19 +14,19 @@ import torch
 from torch import Tensor, nn
 
 from rawdet_hf.frontends.batch import group_id
-from rawdet_hf.models.base import RawDetector, class_names_of
+from rawdet_hf.models.base import RawDetector, borrowed, class_names_of
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.detectors.dense import DenseDetector
 from rawdet_hf.models.detectors.yolo.base import Yolo
 from rawdet_hf.models.layers.folding import fold_in_place
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.ops.anchors import PAD_MULTIPLE
+from rawdet_hf.tools.export.options import MAX_SIDE
 from rawdet_hf.utils.errors import RawDetError
 
 OPSET = 18
 OUTPUTS = ("boxes", "scores", "class_labels")
 EXPORTABLE = (DenseDetector, Yolo)
-MAX_SIDE = 16384
 
 
 class _Graph(nn.Module):
@@ -46,7 +45,7 @@ def check_exportable(model: RawDetector) -> None:
         able = ", ".join(name for name, kind in DETECTORS.items() if issubclass(kind, EXPORTABLE))
         raise RawDetError(
             f"cannot export {name or f'the frozen {model.config.base_model}'} to ONNX; "
-            f"use one of {able}, or --out F.csv for its curve alone"
+            f"use one of {able}, or --out=F.csv for its curve alone"
         )
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise RawDetError("exporting needs the onnx extra; run `pip install 'rawdet-hf[onnx]'`")
@@ -57,10 +56,8 @@ def export_onnx(
 ) -> None:
     """The graph takes the processor's output for one frame, with float32 counts of any size or of `size`."""
     check_exportable(model)
-    if size is not None and not all(0 < side <= MAX_SIDE and side % PAD_MULTIPLE == 0 for side in size):
-        raise RawDetError(f"--size cannot be {size[0]} {size[1]}; choose multiples of {PAD_MULTIPLE} up to {MAX_SIDE}")
     if size is None and "swin" in model.config.backbone:
-        raise RawDetError(f"the windows of {model.config.backbone} depend on the input's size; fix it with --size H W")
+        raise RawDetError(f"the windows of {model.config.backbone} depend on the input's size; fix it with --size=H,W")
     height, width = size or (23 * PAD_MULTIPLE, 29 * PAD_MULTIPLE)
     inputs = {
         "pixel_values": torch.zeros(1, 4, height, width),
@@ -71,12 +68,11 @@ def export_onnx(
     }
     if len(model.quantizer.gammas()) > 1:
         inputs["groups"] = torch.zeros(1, 2, dtype=torch.long)
-    graph = _Graph(copy.deepcopy(model), list(inputs)).to("cpu", torch.float32).eval()
+    graph = _Graph(borrowed(model), list(inputs)).to("cpu", torch.float32).eval()
     fold_in_place(graph)
     sides = {2: "rows", 3: "columns"} if size is None else {}
     free = {axis: PAD_MULTIPLE * torch.export.Dim(name, max=MAX_SIDE // PAD_MULTIPLE) for axis, name in sides.items()}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"), _refusal_of(model):
+    with torch.no_grad(), _exporting(model):
         program = torch.onnx.export(
             graph,
             tuple(inputs.values()),
@@ -95,16 +91,22 @@ def export_onnx(
 
 
 @contextmanager
-def _refusal_of(model: RawDetector) -> Iterator[None]:
-    """Any timm model can be a backbone, and not all of them export."""
+def _exporting(model: RawDetector) -> Iterator[None]:
+    """Quiets the exporter. Any timm model can be a backbone, and not all of them export."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
     try:
-        yield
+        logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise RawDetError(
             f"cannot export {model.config.model_type} on the backbone {model.config.backbone} ({cause}); "
-            "try a fixed --size H W, or another backbone"
+            "try a fixed --size=H,W, or another backbone"
         ) from error
+    finally:
+        logger.setLevel(level)
 
 
 def _metadata(model: RawDetector, processor: RawDetImageProcessor) -> dict[str, str]:

@@ -79,8 +79,6 @@ def lookup(tree: Any, path: str) -> Any:
 
 
 def _load(path: Path) -> Any:
-    if not path.is_file():
-        raise RawDetError(f"{path} is not a file; pass the path of a .pth checkpoint")
     try:
         # torch's restricted unpickler does the reading. Every name that it does not trust gets an inert stand-in.
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []

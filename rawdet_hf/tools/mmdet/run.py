@@ -1,17 +1,18 @@
 """A checkpoint of the papers' MMDetection code → a `from_pretrained` folder."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import torch
-from transformers.utils import logging
 
+from rawdet_hf.hub.provenance import Provenance
 from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification, RawBackboneModel
 from rawdet_hf.models.backbones.weights import check_fit
 from rawdet_hf.models.base import label_fields
 from rawdet_hf.models.detectors.catalog import DETECTORS
-from rawdet_hf.models.saving.provenance import Provenance
+from rawdet_hf.models.saving.provenance import attach_provenance
 from rawdet_hf.tools.mmdet.authors_inputs import (
     AODRAW,
     AODRAW_CLASSES,
@@ -26,8 +27,10 @@ from rawdet_hf.tools.mmdet.weights import MMDET_TYPES, build_detector, find_back
 from rawdet_hf.training.detection.build import new_processor
 from rawdet_hf.training.pretraining.teachers import default_class_names, head_weights
 from rawdet_hf.training.recipes import load_recipe
+from rawdet_hf.utils.commands import command
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import staged
+from rawdet_hf.utils.messages import show
 
 PROTOCOL = "published"
 # Settings that leave no trace in the weights: our field, its place in MMDetection's `model`, and its type.
@@ -46,11 +49,22 @@ _FIELDS: list[tuple[str, str, Any]] = [
 ]
 
 
-def import_checkpoint(options: ImportOptions) -> str:
-    """Writes the model and its processor to `options.out`, and returns a line that describes them."""
+@command(ImportOptions)
+@torch.random.fork_rng([])  # its random weights are replaced
+def import_checkpoint(options: ImportOptions) -> Path:
+    """Turns a checkpoint of the papers' MMDetection code into a folder that `from_pretrained` opens.
+
+    Args:
+        file: A .pth file of the AODRaw or RAWDet-7 code. Nothing in it is run.
+        out: The model folder to write.
+
+    Returns:
+        That folder.
+
+    Example:
+        >>> rawdet_hf.import_checkpoint("epoch_48.pth", out="models/cascade")
+    """
     out = options.out
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise RawDetError(f"{out} exists and is not empty; choose another --out, or delete it")
     wanted = load_recipe(options.recipe) if options.recipe else None
     checkpoint = read_checkpoint(options.file)
     try:
@@ -68,8 +82,7 @@ def import_checkpoint(options: ImportOptions) -> str:
     settings = inputs.settings
     if inputs.recipe.demosaic and settings.curve == "gamma" and settings.gamma:
         processor = processor.changed(resample_gamma=settings.gamma)  # AODRaw's code resizes after its curve
-    Provenance(_datasets(checkpoint, inputs), command="import").attach(model)
-    logging.disable_progress_bar()
+    attach_provenance(model, Provenance(_datasets(checkpoint, inputs), command="import"))
     with staged(out) as folder:
         model.save_pretrained(folder)
         processor.save_pretrained(folder)
@@ -78,7 +91,8 @@ def import_checkpoint(options: ImportOptions) -> str:
     depth = "" if settings.curve == "srgb" else f", {settings.bits} bits" if settings.bits else ", unquantized"
     gammas = "".join(f", γ {name} {value:.3g}" for name, value in model.quantizer.gammas().items())
     size = f"short side {processor.short_side}"
-    return f"{out}: {what}; curve {settings.curve}{depth}{gammas}; {size} (from {inputs.origin})"
+    show(f"{out}: {what}; curve {settings.curve}{depth}{gammas}; {size} (from {inputs.origin})")
+    return out
 
 
 def _datasets(checkpoint: MmengineFile, inputs: Inputs) -> list[str]:
@@ -96,8 +110,7 @@ def _detector(detector: str, checkpoint: MmengineFile, options: ImportOptions) -
     model = build_detector(
         detector,
         weights,
-        id2label=dict(enumerate(names)),
-        label2id={name: label for label, name in enumerate(names)},
+        **label_fields(names),
         quantizer=asdict(inputs.settings),
         protocol=PROTOCOL,
         **_config_fields(detector, checkpoint.config.get("model")),

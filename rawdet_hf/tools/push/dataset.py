@@ -1,7 +1,6 @@
 """Pushing some or all configs of a prepared dataset, with a card and a rawdet.json for all that is then there."""
 
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from rawdet_hf.data.storage.store import open_store
 from rawdet_hf.hub.cards import CARD_FILE, addressed_to
 from rawdet_hf.hub.repository import Repository
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.messages import say
 
 _NUMBER = "[0-9]" * 5
 _CONFIGS = (*UNQUANTIZED, *(f"{curve}-{bits}bit" for curve in CURVES for bits in range(1, MAX_BITS + 1)))
@@ -27,7 +27,7 @@ def push_dataset(folder: Path, repo_id: str, configs: Sequence[str], private: bo
     info, card = store.read_info(), bytes(store.read(CARD_FILE))
     chosen = _chosen(folder, info, configs)
     sent = {config: info for config in info.configs if config in chosen}
-    shards = {name: _whole(folder, name) for config in sent for name in _shard_names(folder, info, config)}
+    shards = [_whole(folder, name) for config in sent for name in _shard_names(folder, info, config)]
     entry_points = {name: bytes(store.read(name)) for config in sent for name in _index_names(info, config)}
 
     repository = Repository(repo_id, "dataset", private=private)
@@ -44,7 +44,7 @@ def push_dataset(folder: Path, repo_id: str, configs: Sequence[str], private: bo
         )
     folders = set() if configs else {name.partition("/")[0] for name in repository.files}
     if gone := [config for config in _CONFIGS if config in folders and config not in sent | kept]:
-        print(f"This deletes {', '.join(gone)} there, which are of another build or incomplete", file=sys.stderr)
+        say(f"This deletes {', '.join(gone)} there, which are of another build or incomplete")
 
     def described(sources: Sources, captions: bytes | None) -> dict[str, bytes]:
         whole, added = with_configs(info, sources), [descriptions.card_config(captions)] if captions else []
@@ -61,7 +61,7 @@ def push_dataset(folder: Path, repo_id: str, configs: Sequence[str], private: bo
         captions = entry_points[descriptions.SHARD] = bytes(store.read(descriptions.SHARD))
     entry_points |= described(sent | kept, captions)
     stale = [glob for config in (*sent, *gone) for glob in (f"{config}/*-{_NUMBER}.parquet", index_path(config, "*"))]
-    repository.upload_in_parts(shards, entry_points, meanwhile, f"Upload {info.name}", stale)
+    repository.upload_in_parts(folder, shards, entry_points, meanwhile, f"Upload {info.name}", stale)
     return repository
 
 
@@ -118,8 +118,8 @@ def _shard_names(folder: Path, info: DatasetInfo, config: str) -> list[str]:
     return names
 
 
-def _whole(folder: Path, shard: str) -> Path:
+def _whole(folder: Path, shard: str) -> str:
     """A shard that is lost or cut short would leave a dataset that loads, with frames missing."""
     if read_receipt(folder / shard) is None:
         raise RawDetError(f"{folder}: {shard} is missing or damaged; run `rawdet prepare` again")
-    return folder / shard
+    return shard

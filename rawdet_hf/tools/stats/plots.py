@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from rawdet_hf.tools.stats.tables import printable
+from rawdet_hf.reports.tables import printable
 
 Group = dict[str, Any]
 Distribution = tuple[np.ndarray, np.ndarray]  # values, and how often each occurs

@@ -16,10 +16,13 @@ from rawdet_hf.data.labels.voc import read_voc
 from rawdet_hf.data.storage.info import INFO_FILE
 from rawdet_hf.data.storage.store import open_store
 from rawdet_hf.reports.drawing import contact_sheet, draw_boxes
+from rawdet_hf.tools.stats.options import StatsOptions
 from rawdet_hf.tools.stats.statistics import SurveyedFrame, brightness, label_statistics
 from rawdet_hf.tools.stats.tables import statistics_tables
+from rawdet_hf.utils.commands import command
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import staged, write_json
+from rawdet_hf.utils.messages import show
 
 SHEET_FRAMES = 16
 
@@ -28,6 +31,34 @@ SHEET_FRAMES = 16
 class Survey:
     statistics: dict[str, Any]
     datasets: tuple[FrameDataset, ...] = ()  # one to a split; bare labels have none
+
+
+@command(StatsOptions)
+def stats(options: StatsOptions) -> dict[str, Any]:
+    """Counts what a dataset or a label file holds. Brightness is measured on the same frames in every run.
+
+    Args:
+        source: A prepared dataset or its Hub id, a COCO or VOC file, or a folder of such files.
+
+    Returns:
+        `images`, `boxes`, `per_class` and the others that docs/evaluation.md lists.
+
+    Example:
+        >>> rawdet_hf.stats("rawdet7", out="statistics")["per_class"]
+    """
+    source, paths = options.source, label_files(options.source)
+    inputs = {path.resolve() for path in (*paths, source / INFO_FILE)}
+    for target in (options.json, options.out and options.out / "statistics.json"):
+        if target and target.resolve() in inputs:
+            raise RawDetError(f"{target} is being read, and the statistics would replace it; write them elsewhere")
+    survey = _survey_labels(source, paths) if paths else _survey_dataset(source, options.samples)
+    show(statistics_tables(survey.statistics))
+    if options.json:
+        write_json(options.json, survey.statistics)
+    if options.out:
+        write_survey(survey, options.out)
+        show(f"\nPlots are in {options.out}")
+    return survey.statistics
 
 
 def label_files(source: Path) -> list[Path]:
@@ -39,14 +70,6 @@ def label_files(source: Path) -> list[Path]:
     files = sorted(path for path in source.iterdir() if path.is_file() and not path.name.startswith("."))
     voc, coco = ([path for path in files if path.suffix.lower() == suffix] for suffix in (".xml", ".json"))
     return voc or coco
-
-
-def survey(source: Path, samples: int = 200) -> Survey:
-    """Brightness is measured on `samples` frames of each split, the same ones in every run."""
-    if samples < 0:
-        raise RawDetError(f"--samples cannot be {samples}; choose 0 or more")
-    paths = label_files(source)
-    return _survey_labels(source, paths) if paths else _survey_dataset(source, samples)
 
 
 def write_survey(result: Survey, folder: Path) -> None:

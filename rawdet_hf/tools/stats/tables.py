@@ -1,9 +1,10 @@
 """A dataset's statistics as plain-text tables."""
 
-from collections.abc import Iterable, Sequence
 from itertools import islice
 from statistics import median
 from typing import Any
+
+from rawdet_hf.reports.tables import aligned, printable
 
 _BRIGHTNESS_HEADS = {"raw": "median stops", "srgb": "median grey"}
 _LISTED_RESOLUTIONS = 4
@@ -13,11 +14,6 @@ def statistics_tables(statistics: dict[str, Any]) -> str:
     sections = [_headline(statistics), _class_table(statistics), _group_table(statistics)]
     sections.append("\n".join(f"{count:,} {printable(note)}" for note, count in statistics["notes"].items() if count))
     return "\n\n".join(filter(None, sections))
-
-
-def printable(name: str) -> str:
-    """A user's name, with nothing in it that a terminal would obey."""
-    return "".join(character if character.isprintable() else " " for character in name)
 
 
 def _headline(statistics: dict[str, Any]) -> str:
@@ -70,9 +66,3 @@ def _group_table(statistics: dict[str, Any]) -> str:
     ]
     heads = ["group", "images", "boxes", "per image", *statistics["box_sizes"], *map(_BRIGHTNESS_HEADS.get, configs)]
     return aligned(heads, rows)
-
-
-def aligned(heads: Sequence[Any], rows: Iterable[Sequence[str]]) -> str:
-    lines = [[printable(cell) for cell in row] for row in (heads, *rows)]
-    first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in lines)

@@ -1,13 +1,17 @@
 """What `rawdet sweep` can be told."""
 
-from dataclasses import MISSING, dataclass
+from dataclasses import KW_ONLY, MISSING, dataclass
 from pathlib import Path
 from typing import NamedTuple, get_args
 
 from rawdet_hf.data.options import DataOptions
-from rawdet_hf.frontends.settings import Curve, GammaMode, QuantizerSettings
+from rawdet_hf.frontends.settings import Bits, Curve, GammaMode
+from rawdet_hf.hub.config import check_model
+from rawdet_hf.sensor.resizing import ShortSide
 from rawdet_hf.utils.errors import unknown_name
-from rawdet_hf.utils.options import DeviceOptions, option, require_positive
+from rawdet_hf.utils.files import check_json_target
+from rawdet_hf.utils.kinds import Count, File, ModelName, OptionalFile, Positive, Several, Whole
+from rawdet_hf.utils.options import DeviceOptions, option
 
 
 class Cell(NamedTuple):
@@ -19,26 +23,30 @@ class Cell(NamedTuple):
         return self.curve if self.bits is None else f"{self.curve}-{self.bits}bit"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass
 class SweepOptions(DeviceOptions, DataOptions):
-    model: str = option(MISSING, "a stock transformers detector, or one of ours", positional=True, metavar="M")
-    out: Path = option(Path("sweep"), "the same command resumes; other curves or bits add cells", metavar="DIR")
-    curve: tuple[str, ...] = option((), "default: all, with srgb where the data has it", metavar="NAME")
-    bits: tuple[int, ...] = option((4, 6, 8, 12), "the bit depths", metavar="N")
-    steps: int = option(200, "steps of fitting for each curve that has a γ; 0 fits nothing", metavar="N")
-    batch_size: int = option(4, "frames in a step of fitting", metavar="N")
-    gamma: float | None = option(None, "where the γ of gamma and log-gamma starts (default: 1)", metavar="X")
-    gamma_mode: GammaMode = option("single", "one γ, one for day and one for night, or one for each sensor")
-    short_side: int | None = option(None, "frames are resized to this (default: the model's own)", metavar="N")
-    json: Path | None = option(None, "write the scores here too", metavar="F")
+    """Score one detector under every curve and bit depth, as a table, a plot and a strip of predictions."""
 
-    def __post_init__(self) -> None:
-        require_positive(self, "batch_size", "short_side", "gamma")
+    model: ModelName = option(MISSING, "a stock transformers detector, or one of ours", positional=True, metavar="M")
+    _: KW_ONLY
+    out: File = option(Path("sweep"), "the same command resumes; other curves or bits add cells", metavar="DIR")
+    curve: Several[str] = option((), "default: all, with srgb where the data has it")
+    bits: Several[Bits] = option((4, 6, 8, 12), "the bit depths")
+    steps: Whole = option(200, "steps of fitting for each curve that has a γ; 0 fits nothing")
+    batch_size: Count = option(4, "frames in a step of fitting")
+    gamma: Positive | None = option(None, "where the γ of gamma and log-gamma starts (default: 1)")
+    gamma_mode: GammaMode = option("single", "one γ, one for day and one for night, or one for each sensor")
+    short_side: ShortSide | None = option(None, "frames are resized to this (default: the model's own)")
+    json: OptionalFile = option(None, "write the scores here too")
+
+    def check(self) -> None:
+        super().check()
         for curve in self.curve:
             if curve.lower() not in get_args(Curve):
                 raise unknown_name("curve", curve, get_args(Curve))
-        for bits in self.bits:
-            QuantizerSettings(bits=bits)
+        check_json_target(self.json)
+        self.check_data("test")
+        check_model(self.model)
 
     def cells(self, has_srgb: bool) -> list[Cell]:
         curves = [curve.lower() for curve in self.curve] or [c for c in get_args(Curve) if has_srgb or c != "srgb"]

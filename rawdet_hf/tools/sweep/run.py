@@ -1,7 +1,6 @@
 """One detector under every curve and bit depth: fit what has a γ, then score all cells in one pass over the frames."""
 
 import json
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,18 +16,21 @@ from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.frontends.settings import QuantizerSettings
 from rawdet_hf.inference.evaluate import check_protocol, predict_dataset, score_dataset
+from rawdet_hf.inference.loading import load_predictor
+from rawdet_hf.inference.options import PredictorOptions
 from rawdet_hf.inference.predictor import Predictor
-from rawdet_hf.models.loading import load_detector, reconfigure
 from rawdet_hf.models.processing import RawDetImageProcessor
-from rawdet_hf.models.runtime import choose_device
+from rawdet_hf.models.saving.provenance import weights_checksum
 from rawdet_hf.tools.sweep.options import Cell, SweepOptions
-from rawdet_hf.tools.sweep.report import draw_strip, seen_by, write_tables
-from rawdet_hf.training.detection.train import fingerprint, train
+from rawdet_hf.tools.sweep.report import draw_strip, markdown_table, seen_by, write_tables
+from rawdet_hf.training.detection.train import train
+from rawdet_hf.utils.commands import command
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import check_json_target, staged, write_json
+from rawdet_hf.utils.files import check_same_settings, read_json, staged, write_json
+from rawdet_hf.utils.messages import show
+from rawdet_hf.utils.options import DeviceOptions
 
 CHUNK = 32  # frames held decoded at once, and the most work that a kill can lose
-SAMPLED_WEIGHTS = 64  # of each tensor; training changes them all
 FIXED = ("model", "steps", "batch_size", "gamma", "gamma_mode", "short_side", "precision")  # one of each to a folder
 
 
@@ -44,16 +46,27 @@ class _DecodedOnce(FrameDataset):
         return self.samples[position]
 
 
+@command(SweepOptions)
 def sweep(options: SweepOptions) -> dict[str, dict[str, Any]]:
-    """The scores of each cell, by name. Tables, plot and strip go to `options.out`."""
-    check_json_target(options.json)
+    """Scores one detector under every curve and bit depth, and writes tables, a plot and a strip of predictions.
+
+    Args:
+        model: A folder, a Hub id or a loaded model. A stock transformers detector is wrapped frozen.
+        data: A folder that `prepare` wrote, or its Hub id.
+
+    Returns:
+        The scores of each cell, as `evaluate` gives them, by names such as "log-4bit".
+
+    Example:
+        >>> rawdet_hf.sweep("facebook/detr-resnet-50", data="rawdet7", bits=[4, 8])["auto-4bit"]["AP"]
+    """
     frames = options.open("test")
     cells = options.cells(has_srgb="srgb" in frames.info.configs)
     datasets = {cell: options.open("test", srgb=True) if cell.curve == "srgb" else frames for cell in cells}
-    model, processor = load_detector(options.model, frames.info.class_names, frames.info.protocol)
+    running = PredictorOptions(short_side=options.short_side, **options.values_of(DeviceOptions))
+    predictor = load_predictor(running, options.model, frames.info.class_names, frames.info.protocol)
+    model, processor = predictor.model, predictor.processor
     check_protocol(model.config.protocol, frames)
-    processor = reconfigure(model, processor, options.short_side)
-    predictor = Predictor(model.to(choose_device(options.device)), processor, options.precision)
     _claim_folder(options, frames, predictor)
     quantizers = {cell: _quantizer(cell, options, processor).to(model.device) for cell in cells}
 
@@ -77,21 +90,17 @@ def sweep(options: SweepOptions) -> dict[str, dict[str, Any]]:
     for target in filter(None, (options.out / "scores.json", options.json)):
         write_json(target, scores)
     _draw(datasets, found, quantizers, processor, options.out / "strip.jpg")
+    show(f"{markdown_table(scores)}\n\nThe tables, the plot and the strip are in {options.out}")
     return scores
 
 
 def _claim_folder(options: SweepOptions, frames: FrameDataset, predictor: Predictor) -> None:
     file = options.out / "sweep.json"
-    settings = {name: getattr(options, name) for name in FIXED} | {"test_data": fingerprint(frames)}
-    checksum = 0
-    for weight in predictor.model.parameters():  # a folder or a Hub id can come to hold other weights
-        checksum = zlib.crc32(weight.flatten()[:SAMPLED_WEIGHTS].half().numpy(force=True).tobytes(), checksum)
-    settings["weights"] = f"{checksum:08x}"
+    settings = {name: getattr(options, name) for name in FIXED} | {"test_data": frames.fingerprint()}
+    settings["weights"] = weights_checksum(predictor.model)  # a folder or a Hub id can come to hold others
     if file.exists():
-        has_results = any((options.out / name).exists() for name in ("fits", "predictions"))
-        for name, value in json.loads(file.read_bytes()).items():
-            if has_results and settings[name] != value:
-                raise RawDetError(f"{options.out} holds a sweep with {name} = {value}; choose another --out")
+        if any((options.out / name).exists() for name in ("fits", "predictions")):
+            check_same_settings(options.out, "sweep", read_json(file, dict), settings)
     elif options.out.exists() and any(options.out.glob("[!.]*")):
         raise RawDetError(f"{options.out} is not empty and holds no sweep; choose another --out")
     write_json(file, settings)

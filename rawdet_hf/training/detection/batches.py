@@ -11,9 +11,9 @@ from torch import Tensor
 from rawdet_hf.data.collate import batch_frames, batch_labels, pinned
 from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.data.sampler import PlannedBatch, TrainingPlan, steps_per_epoch
-from rawdet_hf.models.processing import SHORT_SIDES, RawDetImageProcessor
+from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.sensor.resizing import fitted_size, flip_frame
+from rawdet_hf.sensor.resizing import SHORT_SIDES, fitted_size, flip_frame
 from rawdet_hf.training.detection.mosaic import Example, Mixer, canvas_size
 from rawdet_hf.training.devices import device_of
 from rawdet_hf.training.options import TrainOptions

@@ -8,24 +8,19 @@ from typing import Any, get_args, get_origin, get_type_hints
 import msgspec
 import torch
 from torch import Tensor, nn
-from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING, AutoModelForObjectDetection, PreTrainedConfig
+from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING, PreTrainedConfig
 
 from rawdet_hf.frontends.settings import QuantizerSettings
-from rawdet_hf.models.base import (
-    RawDetector,
-    RawDetectorConfig,
-    check_loaded,
-    class_names_of,
-    label_fields,
-    set_quantizer,
-)
+from rawdet_hf.models.base import RawDetector, RawDetectorConfig, class_names_of, label_fields, set_quantizer
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.frozen.class_names import plain_name
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector, FrozenDetectorConfig
-from rawdet_hf.models.loading import naming_damage, read_config
+from rawdet_hf.models.loading import load_model, read_config
 from rawdet_hf.models.processing import RawDetImageProcessor
+from rawdet_hf.models.saving.provenance import weights_checksum
 from rawdet_hf.training.options import Recipe
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.kinds import Loaded
 
 SET_BY_OTHER_OPTIONS = ("quantizer", "isp", "protocol", "backbone", "base_model", "provenance")
 
@@ -50,8 +45,6 @@ def quantizer_settings(recipe: Recipe, sensors: Sequence[str] = ()) -> Quantizer
 
 
 def detector_config(recipe: Recipe, class_names: Sequence[str], protocol: str, sensors: Sequence[str] = ()) -> Any:
-    if recipe.detector not in DETECTORS:
-        raise unknown_name("detector", recipe.detector, [*DETECTORS, "frozen"])
     config_class = DETECTORS[recipe.detector].config_class
     return config_class(
         backbone=recipe.backbone,
@@ -78,11 +71,9 @@ def new_model(recipe: Recipe, class_names: Sequence[str], protocol: str, sensors
     is_frozen = isinstance(config, FrozenDetectorConfig) or not isinstance(config, RawDetectorConfig)
     if is_frozen and recipe.detector != "frozen":
         raise RawDetError(f"{source} can only be used frozen; run `rawdet train frozen --model {source}`")
-    if not isinstance(config, RawDetectorConfig):
-        extra = _config_fields(FrozenDetectorConfig, recipe.config)
-        with naming_damage(source):
-            return FrozenDetector.wrap(source, class_names, settings, isp=recipe.isp, protocol=protocol, **extra)
-    model = _fine_tuned(source, config, recipe, class_names)
+    model = _rebuilt(source, load_model(source, class_names, protocol), recipe, class_names)
+    if is_frozen and isinstance(source, Loaded):
+        _check_is_as_named(source, model)
     if recipe.detector == "frozen":
         for name, weight in model.named_parameters():
             weight.requires_grad_(name.startswith("isp."))
@@ -92,8 +83,9 @@ def new_model(recipe: Recipe, class_names: Sequence[str], protocol: str, sensors
     return model
 
 
-def _fine_tuned(source: str, config: Any, recipe: Recipe, class_names: Sequence[str]) -> RawDetector:
+def _rebuilt(source: str, trained: Any, recipe: Recipe, class_names: Sequence[str]) -> RawDetector:
     """The architecture is the checkpoint's. Only the outputs for classes that it lacks start afresh."""
+    config = trained.config
     if recipe.detector != "frozen" and type(config) is not DETECTORS.get(recipe.detector, RawDetector).config_class:
         raise RawDetError(
             f"{source} is a {config.model_type} model, not a {recipe.detector}; use a recipe for that one"
@@ -108,18 +100,24 @@ def _fine_tuned(source: str, config: Any, recipe: Recipe, class_names: Sequence[
             shapes = _weight_shapes(config)
             setattr(config, name, value)
             if _weight_shapes(config) != shapes:
-                raise RawDetError(f'the weights of {source} do not fit {name}={value}; add --config "{name}={own}"')
-    adds_isp = config.isp is None and recipe.isp is not None
+                raise RawDetError(f'the weights of {source} do not fit {name}={value}; set "{name}={own}" in --config')
     config.update({"isp": config.isp or recipe.isp, **label_fields(class_names)})
-    with naming_damage(source):
-        model, report = AutoModelForObjectDetection.from_pretrained(
-            source, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True
-        )
-    check_loaded(source, [] if adds_isp else list(report["missing_keys"]))
-    if known != list(class_names) and not isinstance(config, FrozenDetectorConfig):
-        trained = AutoModelForObjectDetection.from_pretrained(source, dtype=torch.float32).state_dict()
-        keep_shared_classes(model, trained, known, class_names)
-    return model
+    model, weights = type(trained)(config), trained.state_dict()
+    fitting = (name for name, own in model.state_dict().items() if name in weights and weights[name].shape == own.shape)
+    model.load_state_dict({name: weights[name] for name in fitting}, strict=False)
+    if isinstance(model, FrozenDetector):
+        return model.attach(trained.stock.detector).eval()
+    if known != list(class_names):
+        keep_shared_classes(model, weights, known, class_names)
+    return model.eval()
+
+
+def _check_is_as_named(source: str, model: Any) -> None:
+    """A run saves only the name of its frozen detector."""
+    base = model.config.base_model
+    named = FrozenDetector.wrap(base, class_names_of(model.config), revision=model.config.base_revision)
+    if weights_checksum(named.stock) != weights_checksum(model.stock):
+        raise RawDetError(f"the detector of {source} no longer has the weights of {base}; save it, and name its folder")
 
 
 def _weight_shapes(config: Any) -> dict[str, torch.Size]:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from rawdet_hf.models.base import RawDetector, RawDetectorOutput
-from rawdet_hf.training.accumulation import same_draws, terms_and_divisors
+from rawdet_hf.training.accumulation import terms_and_divisors
+from rawdet_hf.training.devices import same_draws
 
 REACH = 0.25  # how far to either side; in log γ, so about a quarter of γ
 SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32}

@@ -21,7 +21,7 @@ def needs_self_labels(frames: FrameDataset, options: TrainOptions) -> bool:
     if options.targets == "auto":
         return options.detector == "frozen" and all(labels.is_crowd.all() for labels in frames.labels)
     if options.targets == "srgb" and options.detector != "frozen":
-        raise RawDetError("--targets srgb needs a frozen detector; to label frames for another, run `rawdet annotate`")
+        raise RawDetError("--targets=srgb needs a frozen detector; to label frames for another, run `rawdet annotate`")
     return options.targets == "srgb"
 
 

@@ -1,47 +1,66 @@
 """Training a detector, or the quantizer of a frozen one."""
 
 import json
-import zlib
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from accelerate import Accelerator
-from accelerate.utils import set_seed
 
 from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.inference.evaluate import check_protocol, predict_dataset, score_dataset
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.frozen.detector import FrozenDetector
-from rawdet_hf.models.frozen.stock import recompute_activations
-from rawdet_hf.models.processing import RawDetImageProcessor
+from rawdet_hf.models.loading import load_processor
+from rawdet_hf.models.patches.transformers import recompute_activations
 from rawdet_hf.models.runtime import compile_dense_parts
 from rawdet_hf.reports.run import History, draw_examples
+from rawdet_hf.reports.tables import scores_text
 from rawdet_hf.training.detection.batches import DetectionBatches
 from rawdet_hf.training.detection.build import new_model, new_processor
 from rawdet_hf.training.detection.finite_differences import Probed
 from rawdet_hf.training.detection.pseudo_labels import needs_self_labels, self_labelled
-from rawdet_hf.training.devices import precision_of, start_accelerator
+from rawdet_hf.training.devices import launched, precision_of, seed_draws
 from rawdet_hf.training.loop import fit
 from rawdet_hf.training.options import Recipe, TrainOptions
-from rawdet_hf.training.outputs import describe_run, end_run, pushes
-from rawdet_hf.training.recipes import load_recipe
-from rawdet_hf.training.run_folder import RunFolder
+from rawdet_hf.training.outputs import describe_run, end_run, pushing
+from rawdet_hf.training.run_folder import RunFolder, recorded
 from rawdet_hf.training.task import Task
+from rawdet_hf.utils.commands import command
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.memory import MORE_MEMORY
+from rawdet_hf.utils.messages import show
 
 
-def train(recipe: str | Path, **options: Any) -> dict[str, Any]:
-    """Runs or resumes a recipe and gives its metrics. The keywords are `rawdet train`'s flags; see `TrainOptions`."""
-    return run_training(load_recipe(recipe, {**options, "recipe": str(recipe)}, TrainOptions))
+@command(TrainOptions)
+def train(options: TrainOptions) -> dict[str, Any]:
+    """Runs or resumes a recipe. Keywords override it, and it overrides the defaults that are shown here.
+
+    Args:
+        recipe: A name from `recipes()`, or a YAML file.
+        data: A folder that `prepare` wrote, or its Hub id.
+        out: The run's folder, which holds the trained model in the end.
+        model: The detector to freeze or to fine-tune: a folder, a Hub id, or a loaded model, which stays as it is.
+
+    Returns:
+        The test split's scores, as `evaluate` gives them. Empty if nothing was scored.
+
+    Example:
+        >>> rawdet_hf.train("frozen", data="rawdet7", out="runs/gamma", bits=4)["AP"]
+    """
+    with pushing(options), launched(options) as accelerator:
+        metrics = _train(options, accelerator)
+        if accelerator.is_main_process and metrics:
+            show(f"{scores_text(metrics)}\nThe model is in {options.out}")
+        elif accelerator.is_main_process:
+            show(f"The model is in {options.out}, not scored on a test split")
+    return metrics
 
 
-@pushes
-def run_training(options: TrainOptions) -> dict[str, Any]:
+def _train(options: TrainOptions, accelerator: Accelerator) -> dict[str, Any]:
     frames = options.open("train", srgb=options.curve == "srgb")
     info = frames.info
     scoring = replace(options, labels=None, class_map={})  # a label file describes one split
@@ -49,14 +68,12 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
     unlabelled = needs_self_labels(frames, options)
     training, held_out = _split(frames, replace(options, keep_empty=True) if unlabelled else options)
     run = RunFolder(options.out)
-    settings = {field.name: getattr(options, field.name) for field in fields(Recipe)}
-    settings["training_data"] = fingerprint(training)
+    settings = recorded(options.values_of(Recipe)) | {"training_data": training.fingerprint()}
     run.check(settings)
     if run.is_finished:
         return json.loads(run.metrics_file.read_bytes())
 
-    accelerator = start_accelerator(options, options)
-    set_seed(options.seed)
+    seed_draws(options.seed, accelerator.device)
     sensors = sorted({labels.sensor for labels in training.labels if labels.sensor})
     with accelerator.local_main_process_first():  # one download
         model = new_model(options, info.class_names, info.protocol, sensors)
@@ -65,8 +82,8 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
         compile_dense_parts(model)
     processor = new_processor(options, info.protocol, len(info.class_names))
     stays_as_it_is = options.detector == "frozen" and not isinstance(model, FrozenDetector)  # one of ours
-    if stays_as_it_is:
-        processor.size_divisor = RawDetImageProcessor.from_pretrained(options.model).size_divisor
+    if stays_as_it_is and options.model:
+        processor.size_divisor = load_processor(options.model, model).size_divisor
     predictor = Predictor(model.to(accelerator.device), processor, precision_of(accelerator))
     predictor.memory_remedy = MORE_MEMORY
     if unlabelled:
@@ -82,7 +99,7 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
         task.validations = options.validations
         task.validate = lambda history: _validate(predictor, held_out, history, accelerator, run)
 
-    history = fit(task, options, accelerator, run, settings, options.checkpoint_every)
+    history = fit(task, options, accelerator, run, settings)
     if accelerator.is_main_process:
         run.write_model(model, processor)
         run.write_history(history)
@@ -117,14 +134,6 @@ def _split(frames: FrameDataset, options: TrainOptions) -> tuple[FrameDataset, F
         )
     held_out = [index for index, labels in enumerate(frames.labels) if labels.file_name in held]
     return frames.subset(kept), frames.subset(held_out) if held_out else None
-
-
-def fingerprint(dataset: FrameDataset) -> str:
-    """Tells whether a run resumes on the same frames and labels, wherever they have moved."""
-    checksum = zlib.crc32(repr((dataset.info.protocol, dataset.info.class_names)).encode())
-    for labels in dataset.labels:
-        checksum = zlib.crc32(labels.file_name.encode() + labels.boxes.tobytes() + labels.classes.tobytes(), checksum)
-    return f"{len(dataset)} frames of {dataset.info.name}, checksum {checksum:08x}"
 
 
 def _validate(

@@ -1,21 +1,24 @@
 """Square crops of sRGB pictures: random ones to train on, and fixed ones to measure on."""
 
-import math
 import random
-import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from itertools import count, islice
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
+from timm.data import RandomResizedCropAndInterpolation, rand_augment_transform
+from timm.data.random_erasing import RandomErasing
 
 from rawdet_hf.data.sources.base import spread
 from rawdet_hf.sensor.reading import read_picture
 from rawdet_hf.training.pretraining.images import Picture
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.messages import say
 
 CENTRE_SHARE = 0.875
 MIN_FIXED_AREA = 0.3
@@ -32,20 +35,30 @@ def read_planes(picture: Picture) -> np.ndarray | None:
         return None
 
 
+@contextmanager
+def seeded_for_timm(seed: int) -> Iterator[None]:
+    """timm draws from the global generators of Python and NumPy. One thread at a time borrows them."""
+    with _GLOBAL_RANDOM:
+        states = random.getstate(), np.random.get_state()
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+
+
 def random_crop(planes: np.ndarray, side: int, min_area: float, rng: np.random.Generator) -> Image.Image:
     """A share of the picture's area, at an aspect of up to 4:3 either way, as ImageNet recipes draw it."""
-    _, height, width = planes.shape
-    for _ in range(10):
-        area, aspect = height * width * rng.uniform(min_area, 1), (4 / 3) ** rng.uniform(-1, 1)
-        rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
-        if 0 < rows <= height and 0 < columns <= width:
-            top, left = rng.integers(height - rows + 1), rng.integers(width - columns + 1)
-            return _resized(planes[:, top : top + rows, left : left + columns], side)
-    return centre_square(planes, side, 1)
+    outline = torch.empty(planes.shape, device="meta")
+    with seeded_for_timm(int(rng.integers(2**31))):
+        top, left, rows, columns = RandomResizedCropAndInterpolation.get_params(outline, (min_area, 1), (3 / 4, 4 / 3))
+    return _resized(planes[:, top:, left:][:, :rows, :columns] if rows and columns else planes, side)
 
 
-def centre_square(planes: np.ndarray, side: int, share: float = CENTRE_SHARE) -> Image.Image:
-    length = max(1, round(share * min(planes.shape[1:])))
+def centre_square(planes: np.ndarray, side: int) -> Image.Image:
+    length = max(1, round(CENTRE_SHARE * min(planes.shape[1:])))
     top, left = ((full - length) // 2 for full in planes.shape[1:])
     return _resized(planes[:, top : top + length, left : left + length], side)
 
@@ -56,8 +69,7 @@ def rand_augment(crop: Image.Image, magnitude: float, rng: np.random.Generator) 
     for index in rng.integers(len(operations), size=2):
         operation, level = operations[index], float(np.clip(rng.normal(magnitude, 0.5), 0, 10))
         if rng.random() < operation.prob:
-            with _GLOBAL_RANDOM:  # timm draws a level's sign from the global generator
-                random.seed(int(rng.integers(2**62)))
+            with seeded_for_timm(int(rng.integers(2**31))):  # for the level's sign
                 arguments = operation.level_fn(level, operation.hparams) if operation.level_fn else ()
             crop = operation.aug_fn(crop, *arguments, **operation.kwargs)
     return crop
@@ -65,11 +77,9 @@ def rand_augment(crop: Image.Image, magnitude: float, rng: np.random.Generator) 
 
 def erase(crop: np.ndarray, rng: np.random.Generator) -> None:
     """Fills a rectangle of up to a third of the H×W×3 crop with noise."""
-    side = len(crop)
-    area, aspect = side**2 * rng.uniform(0.02, 1 / 3), (10 / 3) ** rng.uniform(-1, 1)
-    rows, columns = (min(side, round(math.sqrt(area * ratio))) for ratio in (aspect, 1 / aspect))
-    top, left = rng.integers(side - rows + 1), rng.integers(side - columns + 1)
-    crop[top : top + rows, left : left + columns] = rng.normal(116, 58, (rows, columns, 3)).clip(0, 255)
+    with seeded_for_timm(int(rng.integers(2**31))):  # its own noise would come from torch's generator, the step's
+        is_erased = RandomErasing(1.0, device="cpu")(torch.ones(1, *crop.shape[:2]))[0].numpy() == 0
+    crop[is_erased] = rng.normal(116, 58, (is_erased.sum(), 3)).clip(0, 255)
 
 
 def plan_fixed_crops(held_out: Iterable[Picture], crops: int | None = None) -> Iterator[tuple[Picture, int]]:
@@ -98,12 +108,10 @@ def _resized(window: np.ndarray, side: int) -> Image.Image:
 
 @cache
 def _operations(side: int) -> list[Any]:
-    from timm.data import rand_augment_transform
-
     settings = {"translate_const": int(0.45 * side), "img_mean": (124, 116, 104)}
     return rand_augment_transform("rand-inc1", {**settings, "interpolation": Image.Resampling.BICUBIC}).ops
 
 
 @cache
 def _report(failure: str) -> None:
-    print(f"skipped {failure}", file=sys.stderr)
+    say(f"skipped {failure}")

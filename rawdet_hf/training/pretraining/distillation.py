@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 
-import numpy as np
 import torch
 from timm.data import Mixup
 from torch import Tensor, nn
@@ -15,6 +14,7 @@ from rawdet_hf.models.backbones.model import RawBackboneConfig
 from rawdet_hf.models.backbones.model import RawBackboneForImageClassification as Classifier
 from rawdet_hf.models.base import label_fields
 from rawdet_hf.sensor.unprocessing import synthesize
+from rawdet_hf.training.pretraining.crops import seeded_for_timm
 from rawdet_hf.training.pretraining.options import PretrainRecipe
 from rawdet_hf.training.pretraining.teachers import class_indices, counts_batch, picture_batch
 from rawdet_hf.utils.errors import RawDetError
@@ -77,9 +77,9 @@ class Distillation(nn.Module):
         (student, teacher), recipe = self.models, self.recipe
         pictures, targets = pictures / 255, labels
         if self.mix:
-            np.random.seed(int(torch.randint(2**31, ())))  # timm draws from NumPy's global generator
             classes = pictures.new_zeros(len(pictures), dtype=torch.long) if labels is None else labels
-            pictures, targets = self.mix(pictures, classes)
+            with seeded_for_timm(int(torch.randint(2**31, ()))):
+                pictures, targets = self.mix(pictures, classes)
         with self._random_depth():
             features = student.features(counts_batch(synthesize(pictures, recipe, recipe.demosaic)))
 

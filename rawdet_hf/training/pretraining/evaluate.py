@@ -15,8 +15,9 @@ from tqdm.auto import tqdm
 from rawdet_hf.frontends.auto import DISPLAY_GAMMA
 from rawdet_hf.frontends.settings import QuantizerSettings
 from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
+from rawdet_hf.inference.options import QuantizerOptions
 from rawdet_hf.models.backbones.model import RawBackboneForImageClassification as Classifier
-from rawdet_hf.models.base import set_quantizer
+from rawdet_hf.models.base import borrowed, set_quantizer
 from rawdet_hf.models.loading import reconfigure
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import autocast, choose_device, choose_precision
@@ -24,9 +25,12 @@ from rawdet_hf.sensor.exposures import Exposures
 from rawdet_hf.sensor.unprocessing import synthesize
 from rawdet_hf.training.pretraining.crops import fixed_crop, plan_fixed_crops, read_planes
 from rawdet_hf.training.pretraining.images import NO_CLASS, Picture, PictureSet, open_pictures
+from rawdet_hf.training.pretraining.plots import plot_robustness, robustness_table
 from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, counts_batch, load_teacher, picture_batch
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.memory import Halving, keep_freed_memory
+from rawdet_hf.utils.kinds import Loaded
+from rawdet_hf.utils.memory import Halving
+from rawdet_hf.utils.messages import show
 from rawdet_hf.utils.threads import default_workers, prefetched
 
 # Brightness and noise level. The paper's curves run from 80 to 791, and from 1 to 10.
@@ -118,29 +122,20 @@ def _batched(crops: Iterable[tuple[Picture, int]]) -> Iterator[list[tuple[Pictur
     return iter(lambda: list(islice(remaining, BATCH_SIZE)), [])
 
 
-def evaluate_backbone(
-    source: str,
-    data: str,
-    *,
-    streaming: bool = False,
-    crops: int | None = None,
-    short_side: int | None = None,
-    device: str | None = None,
-    precision: str = "auto",
-    **changes: Any,
-) -> dict[str, Any]:
-    """Scores on the pictures that pre-training holds out of `data`. `changes` are `curve`, `bits` and `gamma`."""
-    chosen = choose_device(device)
-    if chosen.type == "cpu":
-        keep_freed_memory()
-    pictures = open_pictures(data, streaming)
-    student, teacher = _student_and_teacher(source)
-    reconfigure(student, RawDetImageProcessor(), **changes)
-    student.config.image_size = short_side or student.config.image_size
-    precision = choose_precision(precision, chosen)
-    metrics = measure_robustness(student.to(chosen), teacher.to(chosen), pictures, precision, crops)
-    settings = {"model": source, "teacher": teacher.config.teacher, "short_side": student.config.image_size}
-    return metrics | {"settings": settings | {"precision": precision, **asdict(student.quantizer.settings)}}
+def evaluate_backbone(options: Any) -> dict[str, Any]:
+    """`evaluate` for one of our backbones, or an sRGB classifier behind a RAW curve, on the held-out pictures."""
+    device, pictures = choose_device(options.device), open_pictures(options.data, options.streaming)
+    student, teacher = _student_and_teacher(options.model)
+    reconfigure(student, RawDetImageProcessor(), **options.values_of(QuantizerOptions))
+    student.config.image_size = options.short_side or student.config.image_size
+    precision = choose_precision(options.precision, device)
+    metrics = measure_robustness(student.to(device), teacher.to(device), pictures, precision, options.limit)
+    settings = {"model": str(options.model), "teacher": teacher.config.teacher, "short_side": student.config.image_size}
+    metrics["settings"] = settings | {"precision": precision, **asdict(student.quantizer.settings)}
+    show(robustness_table(metrics))
+    plot_robustness(metrics["robustness"], options.plot)
+    show(f"The curves are in {options.plot}")
+    return metrics
 
 
 def _student_and_teacher(source: str) -> tuple[Any, Classifier]:
@@ -148,10 +143,14 @@ def _student_and_teacher(source: str) -> tuple[Any, Classifier]:
         student, teacher = (load_teacher(TEACHERS.get(source.lower(), source)) for _ in range(2))
         set_quantizer(student, QuantizerSettings("gamma", None, DISPLAY_GAMMA, learn_gamma=False), keep_learned=False)
         return student, teacher
-    student, report = Classifier.from_pretrained(source, dtype="float32", output_loading_info=True)
-    if report["missing_keys"]:
+    if isinstance(source, Loaded):
+        student, is_whole = borrowed(source.model).float(), isinstance(source.model, Classifier)
+    else:
+        student, report = Classifier.from_pretrained(source, dtype="float32", output_loading_info=True)
+        is_whole = not report["missing_keys"]
+    if not is_whole:
         raise RawDetError(
-            f"{source} lacks the weight {min(report['missing_keys'])}, so it predicts no class; "
+            f"{source} lacks the weights of a classifier, so it predicts no class; "
             "score a backbone that has its classifier, or a detector trained from this one"
         )
     config = student.config

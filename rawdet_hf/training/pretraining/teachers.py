@@ -26,6 +26,7 @@ IMAGENET_CLASSES = 1000
 _HEAD = re.compile(r"(?:head\.fc|head|fc|classifier|classifier\.1)\.(weight|bias)")
 
 
+@torch.random.fork_rng([])  # its random weights are replaced
 def load_teacher(source: str, backbone: str | None = None) -> RawBackboneForImageClassification:
     """Frozen, in evaluation mode. With no `backbone`, the weights tell which it is."""
     weights = read_weights(source)
@@ -38,7 +39,7 @@ def load_teacher(source: str, backbone: str | None = None) -> RawBackboneForImag
     config = RawBackboneConfig(
         backbone=backbone or found,
         quantizer=asdict(QuantizerSettings("srgb", None)),
-        teacher=source,
+        teacher=str(source),
         **label_fields(default_class_names(classes)),
     )
     teacher = RawBackboneForImageClassification(config)

@@ -4,46 +4,63 @@ import json
 from pathlib import Path
 from typing import Any
 
-from accelerate.utils import set_seed
+from accelerate import Accelerator
 
 from rawdet_hf.models.processing import RawDetImageProcessor
-from rawdet_hf.training.devices import precision_of, start_accelerator
+from rawdet_hf.training.devices import launched, precision_of, seed_draws
 from rawdet_hf.training.loop import fit
-from rawdet_hf.training.outputs import describe_run, end_run, pushes
+from rawdet_hf.training.outputs import describe_run, end_run, pushing
 from rawdet_hf.training.pretraining.batches import PictureBatches
 from rawdet_hf.training.pretraining.distillation import Distillation, new_student
 from rawdet_hf.training.pretraining.evaluate import measure_robustness, with_before
 from rawdet_hf.training.pretraining.images import open_pictures
-from rawdet_hf.training.pretraining.options import RECIPE_FOLDER, PretrainOptions
-from rawdet_hf.training.pretraining.plots import plot_robustness
+from rawdet_hf.training.pretraining.options import PretrainOptions, PretrainRecipe
+from rawdet_hf.training.pretraining.plots import plot_robustness, robustness_table
 from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, load_teacher
-from rawdet_hf.training.recipes import load_recipe
-from rawdet_hf.training.run_folder import RunFolder
+from rawdet_hf.training.run_folder import RunFolder, recorded
 from rawdet_hf.training.task import Task
+from rawdet_hf.utils.commands import command
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.messages import show
 
 
-def pretrain(recipe: str | Path, **options: Any) -> dict[str, Any]:
-    """Runs or resumes a recipe and gives its metrics. The keywords are `rawdet pretrain`'s flags."""
-    return run_pretraining(load_recipe(recipe, {**options, "recipe": str(recipe)}, PretrainOptions, RECIPE_FOLDER))
+@command(PretrainOptions)
+def pretrain(options: PretrainOptions) -> dict[str, Any]:
+    """Runs or resumes a pre-training recipe. Keywords override it, and it overrides the defaults that are shown here.
+
+    Args:
+        recipe: A backbone, such as "convnext-t" or "paper/swin-t", or a YAML file.
+        data: A folder of pictures, with or without classes, or a Hub id.
+        out: The run's folder, which holds the backbone in the end.
+
+    Returns:
+        Its agreement with the teacher and its accuracy, before and after, and their `robustness` curves.
+
+    Example:
+        >>> rawdet_hf.pretrain("r18", data="photos", out="runs/r18-raw", steps=200)["agreement"]
+    """
+    with pushing(options), launched(options) as accelerator:
+        metrics = _pretrain(options, accelerator)
+        if accelerator.is_main_process:
+            show(robustness_table(metrics))
+            show(f"The backbone is in {options.out}; give it to `rawdet train` as --backbone-weights")
+    return metrics
 
 
-@pushes
-def run_pretraining(options: PretrainOptions) -> dict[str, Any]:
-    accelerator = start_accelerator(options, options)
+def _pretrain(options: PretrainOptions, accelerator: Accelerator) -> dict[str, Any]:
     with accelerator.local_main_process_first():  # one download
         pictures = open_pictures(options.data, options.streaming, options.limit)
     if pictures.size == 0:
         raise RawDetError(f"{options.data} has only pictures that are held out; add some, or give the folder above it")
     run = RunFolder(options.out)
-    settings = options.settings | {"training_data": pictures.fingerprint}
+    settings = recorded(options.values_of(PretrainRecipe)) | {"training_data": pictures.fingerprint}
     run.check(settings)
     if run.is_finished:
         return json.loads(run.metrics_file.read_bytes())
 
     with accelerator.local_main_process_first():
         teacher = load_teacher(options.teacher or TEACHERS[options.backbone], options.backbone).to(accelerator.device)
-    set_seed(options.seed)
+    seed_draws(options.seed, accelerator.device)
     student = new_student(options, teacher, pictures.class_names).to(accelerator.device)
     classes = class_indices(pictures.class_names, student.config) if options.label_weight else None
     batches = PictureBatches(pictures, classes, options, accelerator)
@@ -56,7 +73,7 @@ def run_pretraining(options: PretrainOptions) -> dict[str, Any]:
     before = measure()
     model = Distillation(student, teacher, options)
     task = Task(model, batches.steps, batches, batches.largest, pass_multiple=batches.pass_multiple)
-    history = fit(task, options, accelerator, run, settings, options.checkpoint_every)
+    history = fit(task, options, accelerator, run, settings)
     if accelerator.is_main_process:
         run.write_model(student, _processor(options))
         run.write_history(history)

@@ -54,9 +54,9 @@ def test_gamma_from_a_run_that_learned_one_for_each_time_of_day(tmp_path, load):
         expected = codes_of(mosaics[row["file_name"]], "gamma", 6, *SENSORS[row["sensor"]][-2:], gamma)
         np.testing.assert_array_equal(row["image"], expected)
 
-    with pytest.raises(RawDetError, match="--curve log-gamma"):
+    with pytest.raises(RawDetError, match="curve='log-gamma'"):
         prepared("rawdet7", tmp_path / "in", configs=("log-gamma-4bit",), gamma=str(run))
-    with pytest.raises(RawDetError, match="--protocol calibrated"):
+    with pytest.raises(RawDetError, match="protocol='calibrated'"):
         prepared("rawdet7", tmp_path / "in", configs=("gamma-4bit",), gamma=str(run), protocol="published")
 
 

@@ -191,7 +191,7 @@ def test_a_killed_run_resumes_to_the_same_files(tmp_path):
 
 def test_a_folder_that_is_not_ours_is_left_alone(download, tmp_path):
     before = contents(download)
-    with pytest.raises(RawDetError, match="choose another --out"):
+    with pytest.raises(RawDetError, match="choose another `out`"):
         prepared("rawdet7", download, download)
     assert contents(download) == before
     with pytest.raises(RawDetError, match="holds a rawdet7 dataset"):

@@ -124,7 +124,7 @@ def test_headerless_files_beside_camera_files(source):
     mosaic.astype("<u2").tofile(new_file(source / "1.raw"))
     write_camera_file(source / "2.NEF")
     write_json(source / "train.json", coco({"1.raw": CAR, "2.NEF": CAR}))
-    with pytest.raises(RawDetError, match=r"1\.raw.*--shape"):
+    with pytest.raises(RawDetError, match=r"1\.raw.*`shape`"):
         prepared("coco", source)
     frames = open_dataset(prepared("coco", source, shape=SIZE, cfa="BGGR", black_level=64, white_level=1023), "train")
     np.testing.assert_array_equal(frames[0].frame.planes[0], mosaic[1::2, 1::2])

@@ -50,7 +50,7 @@ def test_a_resnet_with_adapters_can_stand_in_for_the_own_backbone():
     model = small_detector("yolov8", backbone="r18", isp="raw-adapter").train()
     model(**make_batch([(64, 64, 2)] * 2)).loss.backward()
     assert all(merge[-1].weight.grad.any() for merge in model.backbone.side_path.merges)
-    with pytest.raises(RawDetError, match="--backbone-weights random"):
+    with pytest.raises(RawDetError, match="backbone_weights='random'"):
         small_detector("yolov8").backbone.load_pretrained()
 
 

@@ -148,7 +148,7 @@ def test_a_local_model_is_asked_singly_and_sends_nothing(data, server, tmp_path,
         (["--gamma", "0.5"], "applies to the gamma variants"),
         (["--references", "absent.json"], "no such file"),
         (["--key-variable", "made-up-key"], "not the key$"),
-        (["--limit", "0"], "above 0"),
+        (["--limit", "0"], "1 or more"),
     ],
 )
 def test_bad_input_is_refused_before_any_call(data, server, more, message):

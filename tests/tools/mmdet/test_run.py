@@ -166,7 +166,7 @@ def test_rawdet7_curves(flags, scalars, curve, gammas):
 
 
 def test_a_stripped_file_needs_a_recipe_and_keeps_its_gammas():
-    with pytest.raises(RawDetError, match="--recipe"):
+    with pytest.raises(RawDetError, match="`recipe`"):
         inputs_of()
     inputs = inputs_of(scalars={"gamma_night": 0.5}, recipe="rawdet7/paa-r50", bits=8)
     assert (inputs.settings.curve, inputs.settings.bits, inputs.gammas) == ("gamma", 8, (1, 0.5))

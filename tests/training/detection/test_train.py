@@ -149,7 +149,7 @@ def test_held_out_frames_come_from_train_and_are_not_trained_on(scenes, tmp_path
         (["--config", "neck_channels=wide"], "neck_channels cannot be 'wide'"),
         (["--config", "anchor_ratios=[tall]"], "anchor_ratios cannot be"),
         (["--device", "cuda:99"], "no device"),
-        (["--bits", 17], "17 bits"),
+        (["--bits", 17], "--bits cannot be 17"),
         (["--lerning-rate", 1], "did you mean '--learning-rate'"),
     ],
 )

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 import timm
 import torch
-from accelerate.state import AcceleratorState
 from safetensors.torch import load_file
 from support.pictures import COLOURS, save_parquet, save_teacher, write_classes
 from support.training import launch_two
@@ -20,7 +19,7 @@ from rawdet_hf.models.base import label_fields
 from rawdet_hf.training import loop
 from rawdet_hf.training.pretraining import distillation
 from rawdet_hf.training.pretraining.distillation import Distillation, new_student
-from rawdet_hf.training.pretraining.options import RECIPE_FOLDER, PretrainRecipe
+from rawdet_hf.training.pretraining.options import PretrainRecipe
 from rawdet_hf.training.pretraining.teachers import class_indices, default_class_names, load_teacher, picture_batch
 from rawdet_hf.training.recipes import load_recipe, recipe_names
 from rawdet_hf.utils.errors import RawDetError
@@ -44,7 +43,6 @@ def teacher(files):
 def run(files):
     more = ["--curve", "log-gamma", "--gamma", 1.5, "--random-bits", 6, "--learning-rate", 1e-3, "--layer-decay", 1]
     main(arguments(files, files.root / "run", *more, "--eval-crops", 20, steps=16))
-    AcceleratorState._reset_state(reset_partial_state=True)
     return files.root / "run"
 
 
@@ -215,8 +213,8 @@ def test_imagenets_classes_are_found_under_their_usual_names():
 
 
 def test_every_recipe_loads_and_only_the_papers_start_from_scratch():
-    for name in recipe_names(RECIPE_FOLDER):
-        recipe = load_recipe(name, options=PretrainRecipe, folder=RECIPE_FOLDER)
+    for name in recipe_names(PretrainRecipe):
+        recipe = load_recipe(name, options=PretrainRecipe)
         assert name.endswith(recipe.backbone) and (recipe.start == "random") == name.startswith("paper/")
 
 
@@ -226,7 +224,7 @@ def test_every_recipe_loads_and_only_the_papers_start_from_scratch():
         (["--short-side", 33], "even crop"),
         (["--logit-weight", -1], "0 or more"),
         (["--label-weight", 0, "--logit-weight", 0, "--feature-weight", 0], "nothing to learn"),
-        (["--random-bits", 40], "40 bits"),
+        (["--random-bits", 40], "--random-bits cannot be 40"),
         (["--mixup", 1, "--batch-size", 3], "in pairs"),
     ],
 )

@@ -12,7 +12,7 @@ from rawdet_hf.models.backbones.weights import Weights
 from rawdet_hf.models.layers.folding import Activation, ConvUnit
 from rawdet_hf.utils.errors import RawDetError
 
-_NO_CLASSIFIER = "a YOLO's own backbone has no ImageNet weights; use --backbone-weights random, or --model to fine-tune"
+_NO_CLASSIFIER = "a YOLO's own backbone has no ImageNet weights; use --backbone-weights=random, or --model to fine-tune"
 
 
 class StagedBackbone(Backbone):

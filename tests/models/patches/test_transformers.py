@@ -5,7 +5,7 @@ import torch
 import transformers as hf
 from transformers.models.mm_grounding_dino import modeling_mm_grounding_dino as stock
 
-from rawdet_hf.models.layers.attention import DeformableSampling, TextImageAttention, use_lean_attention
+from rawdet_hf.models.patches.transformers import DeformableSampling, TextImageAttention, use_lean_attention
 
 SHAPES = [(5, 7), (3, 4), (1, 1)]
 
