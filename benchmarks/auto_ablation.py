@@ -11,8 +11,7 @@ from unittest.mock import patch
 import torch
 
 from rawdet_hf.data.dataset import FrameDataset, open_dataset
-from rawdet_hf.frontends import auto as exposure
-from rawdet_hf.frontends import auto as reconstruction
+from rawdet_hf.frontends import auto as exposure, auto as reconstruction
 from rawdet_hf.inference.evaluate import predict_dataset, score_dataset
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.loading import load_detector, reconfigure

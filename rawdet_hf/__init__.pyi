@@ -1,10 +1,8 @@
 from .cli.main import run_command as run_command
 from .data.build.builder import RawDatasetBuilder as RawDatasetBuilder
-from .data.build.prepare import prepare as prepare
-from .data.build.prepare import simulate as simulate
+from .data.build.prepare import prepare as prepare, simulate as simulate
 from .data.dataset import open_dataset as open_dataset
-from .data.options import PrepareOptions as PrepareOptions
-from .data.options import SimulateOptions as SimulateOptions
+from .data.options import PrepareOptions as PrepareOptions, SimulateOptions as SimulateOptions
 from .data.storage.rows import decode_row as decode_row
 from .frontends.quantizer import Quantizer as Quantizer
 from .frontends.settings import QuantizerSettings as QuantizerSettings
@@ -28,8 +26,7 @@ from .tools.sweep.run import sweep as sweep
 from .training.detection.train import train as train
 from .training.pretraining.train import pretrain as pretrain
 from .training.recipes import recipes as recipes
-from .utils.errors import IncompleteError as IncompleteError
-from .utils.errors import RawDetError as RawDetError
+from .utils.errors import IncompleteError as IncompleteError, RawDetError as RawDetError
 from .utils.memory import keep_freed_memory as keep_freed_memory
 
 __version__: str

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 from typing import Any, Literal, get_args, get_origin
 
-from rawdet_hf.utils.messages import worded
+from rawdet_hf.utils.errors import worded
 from rawdet_hf.utils.options import alternatives, flag, held_types, is_required
 
 

@@ -26,9 +26,8 @@ from rawdet_hf.tools.sweep.options import SweepOptions
 from rawdet_hf.training.options import TrainOptions
 from rawdet_hf.training.pretraining.options import PretrainOptions
 from rawdet_hf.training.recipes import RecipesOptions
-from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.errors import RawDetError, logger, naming_flags, unknown_name
 from rawdet_hf.utils.memory import FREE_MEMORY, MORE_MEMORY, keep_freed_memory, naming_memory
-from rawdet_hf.utils.messages import logger, naming_flags
 from rawdet_hf.utils.options import DeviceOptions, Options
 
 # These modules import no torch, so that `--help` and a bad flag are answered at once.

@@ -7,10 +7,9 @@ from torch import Tensor, nn
 
 from rawdet_hf.frontends.auto import DISPLAY_GAMMA, Reconstruction, auto_gains, sample_grid, sensor_lines
 from rawdet_hf.frontends.batch import RawBatch, group_id, inside_frames
-from rawdet_hf.frontends.curves import PaperCurve
+from rawdet_hf.frontends.curves import PaperCurve, floor_exactly
 from rawdet_hf.frontends.enlarging import interpolate_copies
 from rawdet_hf.frontends.settings import QuantizerSettings
-from rawdet_hf.frontends.thresholds import floor_exactly
 
 TINY = 1e-20
 

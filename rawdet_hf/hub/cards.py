@@ -6,13 +6,10 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-
-from rawdet_hf.utils.files import staged
 
 CARD_FILE = "README.md"
 _THIS_FOLDER = 'source = os.path.abspath(".")  # this folder, or its Hub id'  # `load_dataset` cannot take "."
@@ -84,11 +81,6 @@ def unsealed(content: bytes) -> str:
 def is_edited(content: bytes) -> bool:
     content = content.replace(b"\r\n", b"\n")  # git may have changed the line ends
     return bool(content.strip()) and content != sealed(unsealed(content))
-
-
-def write_card(folder: Path, content: bytes) -> None:
-    with staged(folder / CARD_FILE) as partial:
-        partial.write_bytes(content)
 
 
 def addressed_to(content: bytes, repo_id: str) -> bytes:

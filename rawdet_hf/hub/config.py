@@ -1,8 +1,12 @@
-"""What a model says that it holds in its config.json, before anything heavy is imported."""
+"""What a model's config.json says of it, before anything heavy is imported: what it is, and where it came from."""
 
 import json
-from pathlib import Path
+import os
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
 from typing import Any
+
+import msgspec
 
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.kinds import Loaded
@@ -27,6 +31,11 @@ def peek_config(source: str) -> dict[str, Any]:
         return {}
 
 
+def check_model(source: str | None) -> None:
+    if source is not None and not isinstance(source, Loaded):
+        find_config(source)
+
+
 def find_config(source: str | Path, subfolder: str = "") -> Path:
     if Path(source).is_file():
         raise RawDetError(f"{source} is a file, not a model folder; for a .pth checkpoint, run `rawdet import` first")
@@ -47,14 +56,57 @@ def find_config(source: str | Path, subfolder: str = "") -> Path:
         raise RawDetError(f"cannot load the model {source}: there is no such folder, and {cause}") from None
 
 
-def check_model(source: str | None) -> None:
-    if source is not None and not isinstance(source, Loaded):
-        find_config(source)
-
-
 def model_name(config: dict[str, Any]) -> str:
     kind = config["model_type"].removeprefix("rawdet_").replace("_", "-")
     if kind == "frozen":
         return f"Frozen {Path(config['base_model']).name}"
     backbone = BACKBONE_TITLES.get(config.get("backbone", ""), config.get("backbone", ""))
     return f"RAW {backbone}" if kind == "backbone" else f"{DETECTOR_TITLES.get(kind, kind)} {backbone}".strip()
+
+
+class Data(msgspec.Struct, omit_defaults=True):
+    name: str  # what `rawdet prepare` was told: rawdet7, aodraw, coco or voc; or simulated, pictures or scenes
+    frames: int | None = None
+    hub_id: str | None = None
+    sensors: list[str] = []  # set where only some were used
+    labels: str | None = None  # the name of a file that replaced the dataset's labels
+    labelling_models: list[str] = []  # those known to have drawn the boxes
+
+
+class Provenance(msgspec.Struct, omit_defaults=True):
+    """`datasets` holds for every descendant of the weights; the rest only while `checksum` fits them."""
+
+    datasets: list[str] = []  # all that shaped the weights, whose terms they inherit
+    checksum: str = ""
+    command: str | None = None  # train, pretrain or import
+    base_model: str | None = None  # the Hub id that training started from
+    data: Data | None = None
+    settings: dict[str, Any] = {}
+    results: dict[str, Any] = {}  # in the form of metrics.json
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> "Provenance":
+        return msgspec.convert(config.get("provenance") or {}, cls)
+
+
+def is_local(name: str) -> bool:
+    return name.startswith(("/", "\\", ".", "~")) or bool(PureWindowsPath(name).drive) or os.path.exists(name)  # noqa: PTH110  (pathlib raises on long text)
+
+
+def without_paths(value: Any) -> Any:
+    """Settings as plain JSON values, with each local path cut down to its last part."""
+    if isinstance(value, dict):
+        return {key: without_paths(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_paths(entry) for entry in value]
+    if isinstance(value, Path) or (isinstance(value, str) and is_local(value)):
+        return PureWindowsPath(value).name  # splits at either kind of slash
+    return str(value) if isinstance(value, str) else value
+
+
+def label_fields(names: Sequence[str]) -> dict[str, Any]:
+    return {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
+
+
+def class_names_of(config: Any) -> list[str]:
+    return [config.id2label[index] for index in range(config.num_labels)]

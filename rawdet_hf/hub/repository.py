@@ -10,8 +10,7 @@ from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelet
 from tqdm import tqdm
 
 from rawdet_hf.hub.connection import answer_of
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.messages import say
+from rawdet_hf.utils.errors import RawDetError, say
 
 FILES_PER_COMMIT = 50  # larger commits risk the Hub's time limit
 FREE_PRIVATE_BYTES = 100 * 10**9
@@ -64,13 +63,7 @@ class Repository:
         return self._commit(files, self._left_over(files, stale), message, description)
 
     def upload_in_parts(
-        self,
-        folder: Path,
-        parts: Sequence[str],
-        entry_points: Files,
-        meanwhile: Files,
-        message: str,
-        stale: Sequence[str],
+        self, folder: Path, parts: list[str], entry_points: Files, meanwhile: Files, message: str, stale: list[str]
     ) -> Any:
         """`parts` are files of `folder`. `entry_points`, which lead readers to them, go last.
 
@@ -83,9 +76,7 @@ class Repository:
         if (withdrawn := [name for name in entry_points if name in self.files and name not in meanwhile]) or meanwhile:
             self._commit(meanwhile, withdrawn, f"{message} (files to follow)")
         with self._explained():  # it resumes, and sends nothing that has arrived
-            self._api.upload_folder(
-                repo_id=self.id, repo_type=self.kind, folder_path=folder, allow_patterns=list(parts)
-            )
+            self._api.upload_folder(repo_id=self.id, repo_type=self.kind, folder_path=folder, allow_patterns=parts)
         return self._commit(entry_points, self._left_over(files, stale), message)
 
     def _state_size(self, files: Files) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +17,9 @@ from rawdet_hf.models.layers.folding import folded_weights
 from rawdet_hf.reports.drawing import draw_boxes
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, find_files
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import IncompleteError, RawDetError
-from rawdet_hf.utils.files import staged, write_json
-from rawdet_hf.utils.messages import logger, show
+from rawdet_hf.utils.errors import IncompleteError, RawDetError, logger, show
+from rawdet_hf.utils.files import write_json, write_picture
+from rawdet_hf.utils.options import command
 from rawdet_hf.utils.threads import default_workers, prefetched
 
 
@@ -64,7 +64,7 @@ def detect(options: DetectOptions) -> list[dict[str, Any]]:
     threshold = predictor.default_threshold if options.threshold is None else options.threshold
     records = []
     with folded_weights():
-        for result in detect_files(predictor, paths, threshold, **options.layout):
+        for result in detect_files(predictor, paths, threshold, partial(predictor.processor.read, **options.layout)):
             if isinstance(result, RawDetError):
                 if len(paths) == 1:
                     raise result
@@ -75,8 +75,11 @@ def detect(options: DetectOptions) -> list[dict[str, Any]]:
             counts = ", ".join(f"{count} {name}" for name, count in Counter(names).most_common())
             show(f"{records[-1]['file']}: {counts or 'nothing found'}")
             if options.draw:
-                with staged(options.draw / f"{os.path.relpath(result.path, root)}.jpg") as partial:
-                    draw_boxes(result.frame, result.found.boxes, names, result.found.scores).save(partial, quality=90)
+                write_picture(
+                    options.draw / f"{os.path.relpath(result.path, root)}.jpg",
+                    draw_boxes(result.frame, result.found.boxes, names, result.found.scores),
+                    quality=90,
+                )
     if options.json and records:
         write_json(options.json, records)
     if len(records) < len(paths):
@@ -85,17 +88,13 @@ def detect(options: DetectOptions) -> list[dict[str, Any]]:
 
 
 def detect_files(
-    predictor: Predictor,
-    paths: Sequence[Path],
-    threshold: float,
-    read: Callable[..., RawFrame] | None = None,
-    **layout: Any,
+    predictor: Predictor, paths: Sequence[Path], threshold: float, read: Callable[[Path], RawFrame]
 ) -> Iterator[FileResult | RawDetError]:
     """A result or an error for each file, in order. Decoding overlaps detection."""
 
     def load(path: Path) -> tuple[Path, RawFrame, RawFrame] | RawDetError:
         try:
-            frame = (read or predictor.processor.read)(path, **layout)
+            frame = read(path)
         except RawDetError as error:
             return error
         return path, frame, predictor.fit(frame)

@@ -21,8 +21,7 @@ from rawdet_hf.models.layers.folding import folded_weights
 from rawdet_hf.reports.tables import scores_text
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.protocols import get_protocol
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.messages import show
+from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.threads import default_workers, prefetched
 
 

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from transformers import Pipeline
+from transformers import AutoModelForObjectDetection, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from rawdet_hf.inference.options import QuantizerOptions, SizeOptions
-from rawdet_hf.models.base import RawDetector, RawDetectorConfig, borrowed
+from rawdet_hf.models.base import RawDetector, RawDetectorConfig, borrowed, load_every_weight
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector
 from rawdet_hf.models.frozen.stock import HUB_OPTIONS, load_stock_detector
 from rawdet_hf.models.layers.folding import folded_weights
-from rawdet_hf.models.loading import default_processor, load_whole, naming_damage, read_config, reconfigure
+from rawdet_hf.models.loading import default_processor, naming_damage, read_config, reconfigure
 from rawdet_hf.models.processing import FrameLike
 from rawdet_hf.models.runtime import choose_precision
 from rawdet_hf.models.saving.mixins import Publishable
@@ -61,10 +61,11 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
         if isinstance(model, NamedModel):
             model, options = model.name, options | model.options
             where = {name: options[name] for name in ("revision", "subfolder", *HUB_OPTIONS) if name in options}
-            if isinstance(read_config(model, **where), RawDetectorConfig):
-                model = load_whole(model, **options)
-            elif own := {name: options.pop(name) for name in options.keys() - {"dtype", "device_map", *where}}:
-                with naming_damage(model):  # such as `attn_implementation`, which is the stock class's to take
+            with naming_damage(model):
+                if isinstance(read_config(model, **where), RawDetectorConfig):
+                    model = load_every_weight(AutoModelForObjectDetection, model, **options)
+                elif own := {name: options.pop(name) for name in options.keys() - {"dtype", "device_map", *where}}:
+                    # Such as `attn_implementation`, which is the stock class's to take.
                     model = load_stock_detector(model, **{"revision": None} | where | own)[0]
         if not isinstance(model, RawDetector):
             with naming_damage(getattr(model, "name_or_path", model)):

@@ -7,7 +7,8 @@ import torch
 
 from rawdet_hf.data.collate import batch_frames
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.models.base import RawDetector, class_names_of
+from rawdet_hf.hub.config import class_names_of
+from rawdet_hf.models.base import RawDetector
 from rawdet_hf.models.frozen.adapters import OwlAdapter
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import autocast, choose_precision

@@ -1,7 +1,6 @@
 """What every model shares: how it loads, its quantizer, and a detector's inputs and outputs."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -14,8 +13,8 @@ from transformers.modeling_utils import local_torch_dtype
 from transformers.utils import ModelOutput
 
 from rawdet_hf.frontends.batch import RawBatch
+from rawdet_hf.frontends.isp import ISPS
 from rawdet_hf.frontends.isp.base import run_isp
-from rawdet_hf.frontends.isp.catalog import build_isp
 from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.frontends.settings import QuantizerSettings
 from rawdet_hf.models.layers.casting import HALF, Conversion, castable_weights, casting_only, in_own_dtype
@@ -23,7 +22,7 @@ from rawdet_hf.models.runtime import mapped_device
 from rawdet_hf.models.saving.mixins import Publishable, PublishableModel
 from rawdet_hf.models.saving.provenance import saved_settings
 from rawdet_hf.ops.structures import Detections, Targets
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -67,7 +66,7 @@ class RawPreTrainedModel(PreTrainedModel):
         device = mapped_device(device_map)
         kwargs.setdefault("use_kernels", False)  # loading fetches and runs no code
         model, report = super().from_pretrained(*args, output_loading_info=True, **kwargs)
-        model._initialise(set(unloaded_weights(report)))
+        model._initialise(set(_unloaded_weights(report)))
         for name, weight in model.named_parameters():
             if name in model._frozen_names:
                 weight.requires_grad_(False)
@@ -99,23 +98,18 @@ def borrowed(model: Any) -> Any:
     return copy.deepcopy(model, shared)
 
 
-def unloaded_weights(report: dict[str, Any]) -> list[str]:
+def load_every_weight(auto_class: Any, source: str | Path, **options: Any) -> Any:
+    """One that its file lacks would be random. `options` are those of `from_pretrained`."""
+    options |= {"trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    model, report = auto_class.from_pretrained(source, **options)
+    if names := _unloaded_weights(report):
+        raise RawDetError(f"{source} lacks the weight {min(names)} of its config; copy or download the model again")
+    return model
+
+
+def _unloaded_weights(report: dict[str, Any]) -> list[str]:
     """From the report of `from_pretrained`: those that the file lacks, or holds in another shape."""
     return [*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]
-
-
-def check_loaded(source: str | Path, names: Sequence[str]) -> None:
-    """`names` are weights that were not loaded. They would be random."""
-    if names:
-        raise RawDetError(f"{source} lacks the weight {min(names)} of its config; copy or download the model again")
-
-
-def label_fields(names: Sequence[str]) -> dict[str, Any]:
-    return {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
-
-
-def class_names_of(config: Any) -> list[str]:
-    return [config.id2label[index] for index in range(config.num_labels)]
 
 
 class RawInputConfig(Publishable, PreTrainedConfig):
@@ -154,9 +148,11 @@ class RawInputModel(PublishableModel, RawPreTrainedModel):
 
     def __init__(self, config: RawInputConfig) -> None:
         super().__init__(config)
+        if config.isp is not None and config.isp not in ISPS:
+            raise unknown_name("ISP", config.isp, ISPS)
         with local_torch_dtype(torch.float32):  # `dtype=` changes the default, which would round γ as it is made
             self.quantizer = Quantizer(saved_settings(self))
-            self.isp = None if config.isp is None else build_isp(config.isp)
+            self.isp = None if config.isp is None else ISPS[config.isp]()
 
     @property
     def device(self) -> torch.device:

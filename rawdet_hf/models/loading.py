@@ -10,18 +10,10 @@ from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForObjectDetection, PreTrainedModel
 
-from rawdet_hf.hub.config import find_config
+from rawdet_hf.hub.config import class_names_of, find_config, label_fields
 from rawdet_hf.models import auto  # noqa: F401  (registers our configs)
-from rawdet_hf.models.base import (
-    RawDetector,
-    RawDetectorConfig,
-    borrowed,
-    change_quantizer,
-    check_loaded,
-    label_fields,
-    unloaded_weights,
-)
-from rawdet_hf.models.frozen.detector import FrozenDetector, FrozenDetectorConfig
+from rawdet_hf.models.base import RawDetector, RawDetectorConfig, borrowed, change_quantizer, load_every_weight
+from rawdet_hf.models.frozen.detector import FrozenDetector
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.kinds import Loaded
@@ -64,16 +56,14 @@ def load_model(source: str | Path, class_names: Sequence[str] | None, protocol: 
     model is only borrowed.
     """
     config, loaded = read_config(source), getattr(source, "model", None)
-    if not isinstance(config, RawDetectorConfig):
-        with naming_damage(source):
+    with naming_damage(source):
+        if not isinstance(config, RawDetectorConfig):
             return FrozenDetector.wrap(loaded or source, class_names, protocol=protocol, dtype=torch.float32)
-    model = borrowed(loaded).float().eval() if loaded else None
-    config = model.config if model else config
-    if is_prompted_anew := isinstance(config, FrozenDetectorConfig) and class_names is not None:
-        config.update(label_fields(class_names))
-    if model is None:
-        return load_whole(source, config=config, dtype=torch.float32)
-    return model.attach(model.stock.detector) if is_prompted_anew else model
+        model = borrowed(loaded) if loaded else load_every_weight(AutoModelForObjectDetection, source, dtype="float32")
+    if isinstance(model, FrozenDetector) and class_names is not None and list(class_names) != class_names_of(config):
+        model.config.update(label_fields(class_names))
+        model.attach(model.stock.detector)
+    return model.float().eval()
 
 
 def load_processor(source: str | Path, model: RawDetector) -> RawDetImageProcessor:
@@ -83,15 +73,6 @@ def load_processor(source: str | Path, model: RawDetector) -> RawDetImageProcess
         return default_processor(model)
     with naming_damage(name):
         return RawDetImageProcessor.from_pretrained(name).changed(num_labels=config.num_labels)
-
-
-def load_whole(source: str | Path, **options: Any) -> RawDetector:
-    """One of our detectors, with every weight from its file. `options` are those of `from_pretrained`."""
-    options |= {"trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
-    with naming_damage(source):
-        model, report = AutoModelForObjectDetection.from_pretrained(source, **options)
-    check_loaded(source, unloaded_weights(report))
-    return model
 
 
 def default_processor(model: RawDetector) -> RawDetImageProcessor:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from rawdet_hf.ops.assignment import BACKGROUND, objects_per_step
 from rawdet_hf.ops.boxes import centres, iou, take
+from rawdet_hf.ops.losses import own_logits
 from rawdet_hf.ops.structures import Targets
 
 CENTRE_RADIUS = 2.5  # of SimOTA's centre region, in strides
@@ -86,7 +87,7 @@ def assign_aligned(
     matches = _settle(bid, targets, boxes, count)
     positive, owners = matches >= 0, matches.clamp(min=0)
     overlaps = iou(boxes, take(targets.boxes, matches))
-    own = logits.gather(2, take(targets.classes, matches).clamp(min=0)[..., None])[..., 0]
+    own = own_logits(logits, take(targets.classes, matches))
     alignment = log_alignment(own, overlaps)
 
     def highest_of_object(values: Tensor) -> Tensor:

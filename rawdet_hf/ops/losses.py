@@ -15,7 +15,7 @@ _ranks_in_step = True
 
 def focal_loss(logits: Tensor, classes: Tensor) -> Tensor:
     """Sigmoid focal loss with γ = 2 (Lin et al. 2017), summed over classes: …×C logits and … classes → …."""
-    own = _own_logits(logits, classes)
+    own = own_logits(logits, classes)
     losses = (1 - FOCAL_ALPHA) * _as_absent(logits).sum(-1) + focal_gain(own) * (classes >= 0)
     return losses * (classes != IGNORED)
 
@@ -27,7 +27,7 @@ def focal_gain(logits: Tensor) -> Tensor:
 
 def quality_focal_loss(logits: Tensor, classes: Tensor, quality: Tensor) -> Tensor:
     """As `focal_loss`, but the target of the present class is `quality` in 0–1 (Li et al. 2020)."""
-    own = _own_logits(logits, classes)
+    own = own_logits(logits, classes)
     present = functional.binary_cross_entropy_with_logits(own, quality, reduction="none")
     gain = present * (quality - own.sigmoid()).square() - _as_absent(own)
     return (_as_absent(logits).sum(-1) + gain * (classes >= 0)) * (classes != IGNORED)
@@ -79,5 +79,5 @@ def _as_absent(logits: Tensor) -> Tensor:
     return functional.softplus(logits) * logits.sigmoid().square()
 
 
-def _own_logits(logits: Tensor, classes: Tensor) -> Tensor:
+def own_logits(logits: Tensor, classes: Tensor) -> Tensor:
     return logits.gather(-1, classes.clamp(min=0)[..., None])[..., 0]

@@ -1,6 +1,5 @@
 """Several runs or evaluations in one table."""
 
-import csv
 import json
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,15 +9,12 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from rawdet_hf.hub.config import model_name
-from rawdet_hf.hub.provenance import Provenance
+from rawdet_hf.hub.config import Provenance, model_name
 from rawdet_hf.reports.tables import aligned, shown, shown_score
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import check_writable, staged
+from rawdet_hf.utils.errors import RawDetError, show
+from rawdet_hf.utils.files import check_writable, write_csv
 from rawdet_hf.utils.kinds import Files, OptionalFile
-from rawdet_hf.utils.messages import show
-from rawdet_hf.utils.options import Options, option
+from rawdet_hf.utils.options import Options, command, option
 
 SCORES = ("AP", "AP50", "AP75")
 _IMPLIED = ("detector", "backbone", "recipe", "epochs", "gamma")  # by other columns
@@ -83,7 +79,7 @@ def compare(options: CompareOptions) -> list[TableRow]:
     cells = [[shown_score(value) if name in SCORES else value for name, value in row.items()] for row in rows]
     show("\n".join(filter(None, [aligned(list(rows[0]), cells), caution(results)])))
     if options.csv:
-        write_csv(options.csv, results)
+        write_spreadsheet(options.csv, results)
     if options.out:
         from rawdet_hf.reports.comparison_page import write_comparison  # Matplotlib takes longer than all the rest
 
@@ -160,15 +156,14 @@ def caution(results: Sequence[ComparedRun]) -> str | None:
     return f"These results differ in {' and '.join(differing)}, so their overall scores do not measure the same thing."
 
 
-def write_csv(target: Path, results: Sequence[ComparedRun]) -> None:
+def write_spreadsheet(target: Path, results: Sequence[ComparedRun]) -> None:
     """Every column, with each sensor's and condition's AP. The mark lets spreadsheets read it as UTF-8."""
     groups = {name: None for result in results for name in result.metrics.per_group}
     rows = [
         row | {f"AP {name}": getattr(result.metrics.per_group.get(name), "AP", None) for name in groups}
         for row, result in zip(table(results, every_column=True), results, strict=True)
     ]
-    with staged(target) as partial, partial.open("w", newline="", encoding="utf-8-sig") as file:
-        csv.writer(file).writerows([rows[0], *(map(_cell, row.values()) for row in rows)])
+    write_csv(target, [rows[0], *(map(_cell, row.values()) for row in rows)], "utf-8-sig")
 
 
 def _cell(value: Any) -> Any:

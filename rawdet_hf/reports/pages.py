@@ -11,12 +11,11 @@ from matplotlib.figure import Figure
 from PIL.Image import Image
 
 from rawdet_hf.reports.tables import shown, shown_score
-from rawdet_hf.utils.files import staged
+from rawdet_hf.utils.files import write_file
 
 
 def write_page(target: Path, template: str, **values: Any) -> None:
-    with staged(target) as partial:
-        partial.write_text(_templates().get_template(template).render(**values), encoding="utf-8")
+    write_file(target, _templates().get_template(template).render(**values))
 
 
 def embedded(picture: Figure | Image) -> str:

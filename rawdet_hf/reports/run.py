@@ -1,7 +1,7 @@
 """A run's report: its scores, its curves, and its best and worst frames."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from rawdet_hf.evaluation.matching import match
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.reports.drawing import draw_boxes
 from rawdet_hf.reports.pages import embedded, write_page
-from rawdet_hf.utils.files import staged
+from rawdet_hf.utils.files import write_picture
 
 PANELS = {"loss": "Loss", "gamma": "γ", "held_out": "Held-out frames", "learning_rate": "Learning rate"}
 MAX_POINTS = 100
@@ -25,26 +25,17 @@ SHOWN_SCORE = 0.3
 SIDE = 900
 
 
-def write_report(
-    target: Path,
-    title: str,
-    settings: Mapping[str, Any],
-    history: History,
-    metrics: Mapping[str, Any],
-    test: FrameDataset | None = None,
-    predictions: Sequence[Prediction] | None = None,
-) -> None:
+def write_report(target: Path, title: str, settings: Any, history: History, metrics: Any, scored: Any = None) -> None:
+    """`scored` is the test split and its predictions. Some are also drawn into predictions/, beside the page."""
     galleries = {}
-    if test is not None and predictions is not None:
+    if scored:
+        test, predictions = scored
+        draw_examples(test, predictions, target.with_name("predictions"))
         for heading, outcomes in zip(("Best frames", "Worst frames"), best_and_worst(test, predictions), strict=True):
-            galleries[heading] = [
-                (
-                    test.labels[outcome.position],
-                    outcome,
-                    *map(embedded, draw_comparison(test, outcome.position, predictions[outcome.position])),
-                )
-                for outcome in outcomes
+            drawn = [
+                map(embedded, draw_comparison(test, each.position, predictions[each.position])) for each in outcomes
             ]
+            galleries[heading] = [(test.labels[o.position], o, *pair) for o, pair in zip(outcomes, drawn, strict=True)]
     write_page(
         target,
         "report.html.jinja",
@@ -56,11 +47,6 @@ def write_report(
         galleries=galleries,
         shown_score=SHOWN_SCORE,
     )
-
-
-def plot_history(history: History, target: Path) -> None:
-    with staged(target) as partial:
-        history_figure(history).savefig(partial, dpi=110)
 
 
 def history_figure(history: History) -> Figure:
@@ -97,8 +83,11 @@ def draw_examples(dataset: FrameDataset, predictions: Sequence[Prediction], fold
     for index in np.unique(np.linspace(0, len(dataset) - 1, EXAMPLES).round().astype(int)).tolist():
         sample, (boxes, scores, classes) = dataset[index], _confident(predictions[index])
         stem = re.sub(r"[^\w.-]", "_", Path(sample.labels.file_name).stem)[:80]
-        with staged(folder / f"{index:05d}-{stem}.jpg") as partial:
-            draw_boxes(sample.frame, boxes, _names(dataset, classes), scores).save(partial, quality=90)
+        write_picture(
+            folder / f"{index:05d}-{stem}.jpg",
+            draw_boxes(sample.frame, boxes, _names(dataset, classes), scores),
+            quality=90,
+        )
 
 
 def best_and_worst(dataset: FrameDataset, predictions: Sequence[Prediction]) -> tuple[list[Outcome], list[Outcome]]:

@@ -17,6 +17,7 @@ from rawdet_hf.sensor.formats.pictures import JPEG_SIGNATURE, picture_frame, png
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.protocols import Protocol, get_protocol
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import walk
 
 CAMERA_SUFFIXES = frozenset({
     ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".k25", ".kdc", ".mef", ".mos",
@@ -145,13 +146,10 @@ def _why_unreadable(path: Path, content: bytearray, size: int, layout: Layout) -
 
 def find_files(inputs: Sequence[Path], suffixes: Collection[str]) -> list[Path]:
     """Files as they are named, and from folders, at any depth, those with one of `suffixes` that are not hidden."""
-    found = []
-    for path in inputs:
-        if not path.is_dir():
-            found.append(path)
-            continue
-        visible = (file for file in path.rglob("*") if not any(p.startswith(".") for p in file.relative_to(path).parts))
-        found += sorted(file for file in visible if file.suffix.lower() in suffixes and not file.is_dir())
+    listed = (
+        [file for file in walk(path) if file.suffix.lower() in suffixes] if path.is_dir() else [path] for path in inputs
+    )
+    found = [file for files in listed for file in files]
     if not found:
         remedy = "name a folder of them, or the files"
         if ".jpg" not in suffixes and any(any(path.rglob("*.[Jj][Pp]*[Gg]")) for path in inputs):

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.kinds import Count, File
-from rawdet_hf.utils.messages import show
-from rawdet_hf.utils.options import DeviceOptions, option
+from rawdet_hf.utils.options import DeviceOptions, command, option
 
 DRAWN_FILES = 4
 

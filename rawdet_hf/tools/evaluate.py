@@ -9,11 +9,10 @@ from rawdet_hf.data.options import DataOptions
 from rawdet_hf.hub.config import BACKBONE_TITLES, RAW_BACKBONE, check_model, peek_config
 from rawdet_hf.inference.options import MODEL_HELP, PredictorOptions
 from rawdet_hf.training.pretraining.options import PretrainRecipe
-from rawdet_hf.utils.commands import command
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import check_json_target, check_writable, write_json
 from rawdet_hf.utils.kinds import ModelName, OptionalFile
-from rawdet_hf.utils.options import convert_values, flag, option
+from rawdet_hf.utils.options import command, convert_values, flag, option
 
 
 @dataclass

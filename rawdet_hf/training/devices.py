@@ -1,7 +1,7 @@
 """Starting Accelerate in one process or many, and bringing batches to the device."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from itertools import chain, pairwise
@@ -13,6 +13,7 @@ from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGr
 from accelerate.state import AcceleratorState, GradientState, PartialState
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 
+from rawdet_hf.data.sampler import TrainingPlan
 from rawdet_hf.models.runtime import choose_device, choose_precision
 from rawdet_hf.training.task import Batch
 from rawdet_hf.utils.errors import RawDetError, unknown_name
@@ -113,3 +114,11 @@ def on_device(batches: Iterable[Batch], device: torch.device) -> Generator[Batch
         for tensor in batch.inputs.values():
             tensor.record_stream(computing)  # or a later copy could take its memory while the step still reads it
         yield batch
+
+
+def share_of_plan(
+    groups: Sequence[int], steps: int, start: int, options: Any, accelerator: Accelerator
+) -> TrainingPlan:
+    place = {"processes": accelerator.num_processes, "rank": accelerator.process_index}
+    sides = getattr(options, "short_sides", ())
+    return TrainingPlan(groups, options.batch_size, steps, sides, options.seed, start, **place)

@@ -22,22 +22,21 @@ from rawdet_hf.training.optimizer import WeightAverage, build_optimizer, rate_sh
 from rawdet_hf.training.options import Optimization
 from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.training.task import Task
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, logger
 from rawdet_hf.utils.memory import naming_memory
-from rawdet_hf.utils.messages import logger
 
 CHECKPOINT_SECONDS = 300
 LOWEST_LOSS_SCALE = 2.0**-14  # fp16's scaler halves 2¹⁶ at each overflow, and would do so without end
 
 
-def fit(task: Task, options: Any, accelerator: Accelerator, run: RunFolder, settings: dict[str, Any]) -> History:
-    """Trains `task.model` in place, from the run's checkpoint if it has one. `settings` gets the passes it took."""
+def fit(task: Task, options: Any, accelerator: Accelerator, run: RunFolder) -> History:
+    """Trains `task.model` in place, from the run's checkpoint if it has one. The run records the passes it took."""
     loop = _Loop(task, options, accelerator, run)
     model, checkpoint, history = task.model, loop.checkpoint, loop.checkpoint.history
-    settings["accumulation"] = loop.passes
+    run.settings["accumulation"] = loop.passes
     if accelerator.is_main_process:
-        run.start(settings)
-    accelerator.init_trackers(run.path.resolve().name, {name: str(value) for name, value in settings.items()})
+        run.start()
+    accelerator.init_trackers(run.path.resolve().name, {name: str(value) for name, value in run.settings.items()})
 
     pauses = {math.ceil(task.steps * (index + 1) / task.validations) for index in range(task.validations)}
     hidden = not accelerator.is_main_process
@@ -65,6 +64,8 @@ def fit(task: Task, options: Any, accelerator: Accelerator, run: RunFolder, sett
     loop.average.apply()
     share_statistics(model)
     model.eval()
+    if accelerator.is_main_process:
+        run.write_history(history)
     return history
 
 

@@ -15,9 +15,8 @@ from rawdet_hf.ops.losses import ranks_apart
 from rawdet_hf.training.batch_norms import batch_norms_apart, keeping_statistics, running_statistics
 from rawdet_hf.training.options import Optimization
 from rawdet_hf.training.task import Task
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, logger
 from rawdet_hf.utils.memory import LESS_MEMORY, MORE_MEMORY, is_out_of_memory, release_freed_memory
-from rawdet_hf.utils.messages import logger
 
 GPU_MARGIN = 0.1  # of the free memory: for fragmentation as the sizes change, and the next pass's frames
 CPU_MARGIN = 0.4  # there only the forward pass is watched, and the backward one adds about a third

@@ -9,38 +9,44 @@ from typing import Any
 from accelerate import Accelerator
 
 from rawdet_hf.data.dataset import FrameDataset
-from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.hub.config import model_name, peek_config
-from rawdet_hf.hub.provenance import Data, Provenance, is_local, without_paths
+from rawdet_hf.hub.config import Data, Provenance, is_local, model_name, peek_config, without_paths
 from rawdet_hf.hub.repository import Repository
 from rawdet_hf.models.saving.card import write_model_card
 from rawdet_hf.models.saving.mixins import check_base_is_public, push_model_folder
 from rawdet_hf.models.saving.provenance import attach_provenance
-from rawdet_hf.reports.run import History, plot_history, write_report
+from rawdet_hf.reports.run import History, history_figure, write_report
 from rawdet_hf.training.run_folder import RunFolder
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import staged, write_json
+from rawdet_hf.utils.errors import RawDetError, show
+from rawdet_hf.utils.files import write_file, write_json, write_picture
 from rawdet_hf.utils.kinds import Loaded
-from rawdet_hf.utils.messages import show
 
 _STARTING_POINTS = ("model", "backbone_weights", "teacher")  # the settings that may name weights
 
 
-def describe_run(
-    run: RunFolder,
-    model: Any,
-    options: Any,
-    settings: Mapping[str, Any],
-    history: History,
-    metrics: Mapping[str, Any],
-    frames: FrameDataset | None = None,
-    test: FrameDataset | None = None,
-    predictions: Sequence[Prediction] | None = None,
+def finish_run(
+    run: RunFolder, model: Any, history: History, metrics: Any, accelerator: Accelerator, *shown: Any
 ) -> None:
-    """Writes README.md, curves.png and report.html beside the model that `run.write_model` saved."""
+    """Every process calls it, and returns once the folder is complete. `shown` are the frames of `_write_pages`."""
+    if metrics:
+        metrics.setdefault("settings", {}).update(recipe=Path(run.options.recipe).name, steps=len(history))
+        accelerator.log({f"test/{k}": v for k, v in metrics.items() if isinstance(v, float)}, step=len(history))
+    if accelerator.is_main_process:
+        _write_pages(run, model, history, metrics, *shown)
+        write_json(run.metrics_file, metrics)
+        run.checkpoint_file.unlink(missing_ok=True)
+    accelerator.wait_for_everyone()
+    for tracker in accelerator.trackers:
+        tracker.finish()
+
+
+def _write_pages(
+    run: RunFolder, model: Any, history: History, metrics: Any, frames: Any = None, scored: Any = None
+) -> None:
+    """README.md, curves.png and report.html, beside the model that `run.write_model` saved."""
+    settings = run.settings
     starts = [settings[name] for name in _STARTING_POINTS if settings.get(name)]
     inherited = [name for start in starts for name in _datasets_behind(start)]
-    data = _data(frames, options)
+    data = _data(frames, run.options)
     provenance = Provenance(
         datasets=sorted({*inherited, data.name}),
         command="train" if hasattr(model, "detect") else "pretrain",
@@ -52,19 +58,9 @@ def describe_run(
         _write_card(type(model).from_pretrained(run.path / "best"), provenance, run.path / "best")
     provenance.results = without_paths({name: value for name, value in metrics.items() if name != "precision_recall"})
     _write_card(model, provenance, run.path)
-    plot_history(history, run.path / "curves.png")
+    write_picture(run.path / "curves.png", history_figure(history), dpi=110)
     title = f"{run.path.resolve().name}: {model_name(model.config.to_dict())}"
-    write_report(run.path / "report.html", title, without_paths(dict(settings)), history, metrics, test, predictions)
-
-
-def end_run(run: RunFolder, metrics: Mapping[str, Any], accelerator: Accelerator) -> None:
-    """Every process calls it, and returns once the folder is complete."""
-    if accelerator.is_main_process:
-        write_json(run.metrics_file, metrics)
-        run.finish()
-    accelerator.wait_for_everyone()
-    for tracker in accelerator.trackers:
-        tracker.finish()
+    write_report(run.path / "report.html", title, without_paths(dict(settings)), history, metrics, scored)
 
 
 @contextmanager
@@ -87,8 +83,7 @@ def pushing(options: Any) -> Iterator[None]:
 
 def _write_card(model: Any, provenance: Provenance, folder: Path) -> None:
     attach_provenance(model, provenance)
-    with staged(folder / "config.json") as partial:
-        model.config.to_json_file(partial)
+    write_file(folder / "config.json", model.config.to_json_string())
     write_model_card(model, folder)
 
 

@@ -11,11 +11,9 @@ import yaml
 
 from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
 from rawdet_hf.training.options import Recipe
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.errors import RawDetError, say, show, unknown_name
 from rawdet_hf.utils.kinds import PathLike, Takes
-from rawdet_hf.utils.messages import say, show
-from rawdet_hf.utils.options import Options, convert_values, flag, option
+from rawdet_hf.utils.options import Options, command, convert_values, flag, option
 
 MAX_FILE_BYTES = 1_000_000
 INPUT_OPTIONS = ("curve", "bits", "gamma", "log_range")

@@ -1,6 +1,5 @@
 """A run's folder: its settings, its checkpoint while it lasts, and its model when it ends."""
 
-import csv
 import pickle
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,44 +12,38 @@ import yaml
 from rawdet_hf.models.saving.provenance import weights_checksum
 from rawdet_hf.training.recipes import read_recipe_file, recipe_text
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import check_same_settings, staged
+from rawdet_hf.utils.files import check_same_settings, staged, write_csv, write_file
 from rawdet_hf.utils.kinds import Loaded
 
 CHECKPOINT_FORMAT = 1
 
 
-def recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A loaded model may have changed since it got its name, so a run knows it by its weights."""
-    loaded = {name: value for name, value in settings.items() if isinstance(value, Loaded)}
-    return {**settings, **{n: Loaded(f"{v}, checksum {weights_checksum(v.model)}", v.model) for n, v in loaded.items()}}
-
-
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.settings_file = path / "settings.yaml"
-        self.checkpoint_file = path / "checkpoint.pt"
-        self.metrics_file = path / "metrics.json"
+    def __init__(self, options: Any, recipe: type, training_data: str) -> None:
+        """Refuses a folder that holds anything but this same run. `recipe` is the options that define it."""
+        self.path, self.settings = options.out, options.values_of(recipe) | {"training_data": training_data}
+        for name, value in self.settings.items():
+            if isinstance(value, Loaded):  # it may have changed since it got its name
+                self.settings[name] = Loaded(f"{value}, checksum {weights_checksum(value.model)}", value.model)
+        self.options = options
+        self.settings_file = self.path / "settings.yaml"
+        self.checkpoint_file = self.path / "checkpoint.pt"
+        self.metrics_file = self.path / "metrics.json"
+        names = {entry.name for entry in self.path.glob("[!.]*")}
+        stored = read_recipe_file(self.settings_file) if self.settings_file.exists() else {}
+        if names and "training_data" not in stored:  # any project may have a settings.yaml
+            raise RawDetError(f"{self.path} is not empty and holds no run; choose another --out")
+        if names - {self.settings_file.name, "logs"}:  # or it stopped before it had anything to keep
+            check_same_settings(
+                self.path, "run", _lasting(stored), _lasting(yaml.safe_load(recipe_text(self.settings)))
+            )
 
     @property
     def is_finished(self) -> bool:
         return self.metrics_file.exists() and not self.checkpoint_file.exists()
 
-    def check(self, settings: Mapping[str, Any]) -> None:
-        """Refuses a folder that holds anything but this same run."""
-        if not self.path.exists():
-            return
-        names = {entry.name for entry in self.path.iterdir() if not entry.name.startswith(".")}
-        stored = read_recipe_file(self.settings_file) if self.settings_file.exists() else {}
-        if names and "training_data" not in stored:  # any project may have a settings.yaml
-            raise RawDetError(f"{self.path} is not empty and holds no run; choose another --out")
-        if names <= {self.settings_file.name, "logs"}:
-            return  # it stopped before it had anything to keep
-        check_same_settings(self.path, "run", _lasting(stored), _lasting(yaml.safe_load(recipe_text(settings))))
-
-    def start(self, settings: Mapping[str, Any]) -> None:
-        with staged(self.settings_file) as partial:
-            partial.write_text(recipe_text(settings), encoding="utf-8")
+    def start(self) -> None:
+        write_file(self.settings_file, recipe_text(self.settings))
         for leftover in self.path.glob(f".partial-*-{self.checkpoint_file.name}"):  # from a kill while saving
             leftover.unlink()
 
@@ -80,13 +73,8 @@ class RunFolder:
                 file.replace(target / file.name)
 
     def write_history(self, history: Sequence[Mapping[str, float]]) -> None:
-        with staged(self.path / "history.csv") as partial, partial.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, list({name: None for row in history for name in row}))
-            writer.writeheader()
-            writer.writerows(history)
-
-    def finish(self) -> None:
-        self.checkpoint_file.unlink(missing_ok=True)
+        columns = list({name: None for row in history for name in row})
+        write_csv(self.path / "history.csv", [columns, *(map(row.get, columns) for row in history)])
 
 
 def _lasting(settings: dict[str, Any]) -> dict[str, Any]:

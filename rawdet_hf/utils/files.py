@@ -1,9 +1,10 @@
 """Reading users' files, and writing so that a failure leaves nothing half-written."""
 
+import csv
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from secrets import token_hex
@@ -46,9 +47,24 @@ def staged(target: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_json(target: Path, value: Any) -> None:
+def write_file(target: Path, content: str | bytes) -> None:
     with staged(target) as partial:
-        partial.write_text(json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8")
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_json(target: Path, value: Any) -> None:
+    write_file(target, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def write_csv(target: Path, rows: Iterable[Iterable[Any]], encoding: str = "utf-8") -> None:
+    with staged(target) as partial, partial.open("w", newline="", encoding=encoding) as file:
+        csv.writer(file).writerows(rows)
+
+
+def write_picture(target: Path, picture: Any, **options: Any) -> None:
+    """A Matplotlib figure or a Pillow image. `options` are those of its own method."""
+    with staged(target) as partial:
+        (getattr(picture, "savefig", None) or picture.save)(partial, **options)
 
 
 def check_writable(target: Path | None, *suffixes: str) -> None:
@@ -84,3 +100,16 @@ def check_same_settings(folder: Path, kind: str, stored: Mapping[str, Any], want
                 f"{folder} holds a {kind} with {name} = {stored[name]}, not {value}; "
                 "repeat its settings to resume it, or choose another --out"
             )
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The files that are not hidden, at any depth and through links, in the order of their names."""
+    if (real := folder.resolve()) in above:  # a link back to a folder that is being listed
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found"):
+            continue
+        if entry.is_dir():
+            yield from walk(folder / entry.name, (*above, real))
+        elif entry.is_file():
+            yield folder / entry.name

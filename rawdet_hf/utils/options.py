@@ -1,18 +1,23 @@
 """Options are dataclass fields, defined once: they give the Python keywords, the flags and the keys of recipe files."""
 
 import dataclasses
+import inspect
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, wraps
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, ParamSpec, Self, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.errors import RawDetError, unknown_name, worded
 from rawdet_hf.utils.kinds import Device, Limit, Loaded, Takes
+
+Keywords = ParamSpec("Keywords")
+Told = TypeVar("Told", bound="Options")
+Result = TypeVar("Result")
 
 
 def option(default: Any, help: str, *, positional: bool = False, metavar: str | None = None) -> Any:
@@ -38,10 +43,9 @@ class Options:
     def from_values(cls, values: Mapping[str, Any]) -> Self:
         """From typed words, keywords or a file's values."""
         values = convert_values(cls, values)
-        if missing := [
-            field.name for field in dataclasses.fields(cls) if is_required(field) and field.name not in values
-        ]:
-            raise RawDetError(f"{flag(missing[0])} is required")
+        for field in dataclasses.fields(cls):
+            if is_required(field) and field.name not in values:
+                raise RawDetError(f"{flag(field.name)} is required")
         return cls(**values)
 
     def check(self) -> None:
@@ -97,42 +101,40 @@ def _plain(value: Any) -> Any:
         return str(value)
     if hasattr(value, "tolist"):
         return value.tolist()
-    return (
-        tuple(map(_plain, value))
-        if isinstance(value, Iterable) and not isinstance(value, str | list | Mapping)
-        else value
-    )
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | list | Mapping)
+    return tuple(map(_plain, value)) if is_several else value
 
 
 def _convert(name: str, value: Any, hint: Any) -> Any:
     kinds = alternatives(hint)
-    entry = alternatives(get_args(kinds[0])[0])[0] if get_origin(kinds[0]) is tuple else None
     if isinstance(value, Loaded) and str in kinds:
         return value
     if get_origin(kinds[0]) is dict and isinstance(value, list | str):
         pairs = value if isinstance(value, list) else [value]
         value = dict(_key_and_value(name, pair, is_text=get_args(kinds[0])[1] is str) for pair in pairs)
-    if entry and isinstance(value, list):
-        value = _plain(value[0] if len(value) == 1 else tuple(value))
-    if entry in (int, float, str) and isinstance(value, str):
-        value = tuple(word.strip() for word in re.split("," if entry is str else "[,xX×]", value))  # 1080x1920
-    if float in (entry, *kinds):
-        value = tuple(map(_with_leading_zero, value)) if isinstance(value, tuple) else _with_leading_zero(value)
-    if isinstance(value, str):
-        if value.lower() == "none" and NoneType in get_args(hint):
-            return "none" if Literal["none"] in kinds else None
-        if len(kinds) == 1 and get_origin(kinds[0]) is Literal:
-            if value.lower() not in get_args(kinds[0]):
-                raise unknown_name(name.replace("_", " "), value, get_args(kinds[0]))
-            return value.lower()
-        if len(kinds) > 1 and value.isdecimal():  # such as `int | Literal["full"]`
-            value = int(value)
-    if entry and not isinstance(value, tuple | None):
-        value = (value,)
+    elif isinstance(value, str) and value.lower() == "none" and NoneType in get_args(hint):
+        return "none" if Literal["none"] in kinds else None
+    elif get_origin(kinds[0]) is tuple and value is not None:
+        entry = get_args(kinds[0])[0]
+        value = tuple(_convert(name, _plain(each), entry) for each in _entries(value, alternatives(entry)[0]))
+    elif isinstance(value, str) and len(kinds) == 1 and get_origin(kinds[0]) is Literal:
+        if value.lower() not in get_args(kinds[0]):
+            raise unknown_name(name.replace("_", " "), value, get_args(kinds[0]))
+        return value.lower()
+    elif isinstance(value, str) and str is not kinds[0] and re.fullmatch(r"\d+|\.\d+", value) and Path not in kinds:
+        value = int(value) if value.isdecimal() else float(value)  # msgspec takes neither ".5" nor `int | Literal`
     try:
         return msgspec.convert(value, hint, strict=False, dec_hook=_as_path)
     except msgspec.ValidationError as error:
         raise RawDetError(f"{flag(name)} cannot be {value!r:.200}: {error}") from None
+
+
+def _entries(value: Any, kind: Any) -> Iterable[Any]:
+    """One word may hold several, as "car, bus" and 1080x1920 do. A tuple, or a file's name, is taken as it is."""
+    word = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if isinstance(word, str) and kind is not Path:
+        return map(str.strip, re.split("[,xX×]" if kind in (int, float) else ",", word))
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _limits(hint: Any) -> Iterator[tuple[type, Limit]]:
@@ -146,11 +148,6 @@ def _as_path(_: type, text: Any) -> Path:
     return Path(str(text) if isinstance(text, int) else text).expanduser()
 
 
-def _with_leading_zero(value: Any) -> Any:
-    """msgspec reads numbers as JSON does, which has no ".5"."""
-    return f"0{value}" if isinstance(value, str) and value.startswith(".") else value
-
-
 def _key_and_value(name: str, pair: str, is_text: bool) -> tuple[str, Any]:
     key, equals, text = str(pair).partition("=")
     if not equals:
@@ -159,3 +156,37 @@ def _key_and_value(name: str, pair: str, is_text: bool) -> tuple[str, Any]:
         return key, text if is_text else msgspec.yaml.decode(text)
     except msgspec.DecodeError:
         return key, text
+
+
+def command(options: Callable[Keywords, Told]) -> Callable[[Callable[[Told], Result]], Callable[Keywords, Result]]:
+    """The call has the signature of `options`, and its docstring's `Args:` gains the fields that it leaves out."""
+    kind: Any = options
+
+    def decorate(run: Callable[[Told], Result]) -> Callable[Keywords, Result]:
+        @wraps(run)
+        def call(*args: Keywords.args, **keywords: Keywords.kwargs) -> Result:
+            given: Any = args[0] if len(args) == 1 and not keywords else None
+            if not isinstance(given, kind):
+                given = kind.from_values(dict(signature.bind_partial(*args).arguments, **keywords))
+            given.check()
+            return run(given)
+
+        signature = _signature(kind).replace(return_annotation=run.__annotations__["return"])
+        described, returns, rest = (inspect.getdoc(run) or "").partition("\nReturns:")
+        others = [field for field in dataclasses.fields(kind) if f"    {field.name}: " not in described]
+        call.__doc__ = (
+            described + "".join(f"    {f.name}: {worded(f.metadata['help'])}\n" for f in others) + returns + rest
+        )
+        call.__signature__ = signature  # type: ignore[attr-defined]
+        return call
+
+    return decorate
+
+
+def _signature(options: type) -> inspect.Signature:
+    """With the types that callers may pass."""
+    given = {
+        name: get_args(hint)[0] if get_origin(hint) is Takes else hint for name, hint in get_type_hints(options).items()
+    }
+    parameters = inspect.signature(options).parameters.values()
+    return inspect.Signature([parameter.replace(annotation=given[parameter.name]) for parameter in parameters])

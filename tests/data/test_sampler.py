@@ -3,8 +3,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from rawdet_hf.data.sampler import TrainingPlan, same_size_batches, steps_per_epoch
 from rawdet_hf.utils.threads import prefetched

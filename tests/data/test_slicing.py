@@ -1,7 +1,6 @@
 import math
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from rawdet_hf.data.labels.coco import Box, make_labels
 from rawdet_hf.data.labels.types import Notes

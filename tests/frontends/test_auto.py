@@ -3,8 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from rawdet_hf import Quantizer, QuantizerSettings, RawFrame
 from rawdet_hf.data.collate import batch_frames

@@ -1,7 +1,6 @@
 import numpy as np
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from rawdet_hf import Quantizer, QuantizerSettings, RawDetImageProcessor, RawFrame
 from rawdet_hf.data.collate import batch_frames

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from rawdet_hf import FrozenDetector, Quantizer, QuantizerSettings
 from rawdet_hf.frontends.batch import RawBatch, group_id
-from rawdet_hf.frontends.isp.catalog import ISPS
+from rawdet_hf.frontends.isp import ISPS
 from rawdet_hf.frontends.settings import Curve, GammaMode, LogRange
 from rawdet_hf.models.backbones.catalog import BACKBONES
 from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification

@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from huggingface_hub import DatasetCard, ModelCard
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from markdown_it import MarkdownIt
 from support.downloads import prepared, write_rawdet7
 from support.pages import HOSTILE, Page
@@ -18,7 +17,7 @@ from rawdet_hf import open_dataset
 from rawdet_hf.cli.main import main
 from rawdet_hf.data.storage.card import dataset_card
 from rawdet_hf.hub.cards import as_text
-from rawdet_hf.hub.provenance import Provenance, without_paths
+from rawdet_hf.hub.config import Provenance, without_paths
 from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneModel
 from rawdet_hf.models.loading import reconfigure
 from rawdet_hf.models.saving.card import model_card

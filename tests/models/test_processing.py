@@ -4,8 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from transformers import AutoImageProcessor
 
 from rawdet_hf import RawDetError, RawDetImageProcessor, RawFrame, read_raw

@@ -1,6 +1,5 @@
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support.detectors import random_boxes
 
 from rawdet_hf.ops import assignment
@@ -22,7 +21,7 @@ def targets_of(boxes):
     return Targets(boxes[None], torch.zeros(1, len(boxes), dtype=torch.long))
 
 
-def test_thresholds_and_rescue_by_hand():
+def test_curves_and_rescue_by_hand():
     boxes = torch.tensor([[0, 0, 10, 9], [0, 0, 10, 4.5], [0, 0, 10, 1], [50, 50, 60, 52], [0, 0, 10, 10.0]])
     usable = torch.tensor([[True, True, True, True, False]])
     # The third object touches no box, and must claim none.

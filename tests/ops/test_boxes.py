@@ -1,8 +1,7 @@
 import math
 
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support.detectors import random_boxes
 from torchvision.ops import box_iou, generalized_box_iou
 

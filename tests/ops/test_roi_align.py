@@ -1,7 +1,6 @@
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from torchvision.ops import roi_align
 
 from rawdet_hf.ops.roi_align import RegionPooler

@@ -40,7 +40,7 @@ def test_users_names_stay_text(scenes, tmp_path):
     dataset = replace(dataset, info=replace(dataset.info, class_names=tuple(names)), labels=labels)
     metrics = score(labels, perfect(dataset), names)
     history = [{"step": 1, "loss": 1.0, f"gamma/{HOSTILE}": 1.0, "gamma/day": 1.0}]
-    write_report(tmp_path / "report.html", HOSTILE, {"model": HOSTILE}, history, metrics, dataset, perfect(dataset))
+    write_report(tmp_path / "report.html", HOSTILE, {"model": HOSTILE}, history, metrics, (dataset, perfect(dataset)))
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert "script" not in page.tags and page.texts.count(HOSTILE) == 5 and set(names) <= set(page.texts)
 

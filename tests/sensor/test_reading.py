@@ -4,8 +4,7 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from imagecodecs import png_encode
 from PIL import Image, ImageOps
 

@@ -3,8 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from rawdet_hf.sensor.bayer import BAYER_ORDERS, split_planes
 from rawdet_hf.sensor.demosaic import demosaic
@@ -98,5 +97,5 @@ def test_a_black_picture_stays_finite_and_no_value_is_read_back():
     "values", [{"brightness": (0,)}, {"brightness": (1, 2, 3)}, {"noise": (0, 5)}, {"noise": (float("nan"),)}]
 )
 def test_impossible_ranges_are_refused(values):
-    with pytest.raises(RawDetError, match="give one number or two"):
+    with pytest.raises(RawDetError, match="(brightness|noise)` cannot be"):
         Exposures(**values)

@@ -20,10 +20,9 @@ from rawdet_hf.data.sources.base import Entry, Listing, Source
 from rawdet_hf.data.sources.simulated import SimulatedCoco, SimulatedVoc, simulation_record
 from rawdet_hf.data.storage.info import FORMAT_VERSION, SIMULATED, SRGB_NOTE, DatasetInfo, index_path
 from rawdet_hf.data.storage.shards import build_index
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, say
 from rawdet_hf.utils.files import check_same_settings
-from rawdet_hf.utils.messages import say
+from rawdet_hf.utils.options import command
 
 
 @dataclass

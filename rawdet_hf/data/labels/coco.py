@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from rawdet_hf.data.labels.types import EVERY_CLASS, UNKNOWN_SIZE, Labels, Notes, Size, box_areas, select
+from rawdet_hf.data.labels.types import EVERY_CLASS, UNKNOWN_SIZE, Labels, Notes, Size, box_areas, renumber, select
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import read_json
 
@@ -179,6 +179,32 @@ def make_labels(
     return select(labels, usable)
 
 
+def _id_key(value: Id) -> str:
+    return str(value).strip()
+
+
+def _distinct_ids(values: Iterable[Id], kind: str, path: Path) -> list[str]:
+    keys = [_id_key(value) for value in values]
+    if len(set(keys)) < len(keys):
+        raise RawDetError(f"{path}: two {kind} have the id {Counter(keys).most_common(1)[0][0]}; give each its own")
+    return keys
+
+
+def _tags(value: Any) -> tuple[str, ...]:
+    values = value if isinstance(value, list) else [value]
+    return tuple(name_key(tag) for tag in values if isinstance(tag, str) and tag.strip())
+
+
+def with_shared_classes(files: Sequence[LabelFile]) -> tuple[tuple[str, ...], list[list[Labels]]]:
+    """The classes of all the files, matched by name, and each file's labels in their numbers."""
+    names = merge_names(name for file in files for name in file.class_names)
+    numbers = {name_key(name): number for number, name in enumerate(names)}
+    tables = ([numbers[name_key(name)] for name in file.class_names] for file in files)
+    return names, [
+        [renumber(labels, table) for labels in file.labels] for file, table in zip(files, tables, strict=True)
+    ]
+
+
 def name_key(name: str) -> str:
     """Names that differ only in letter case or in the spaces around them are one name."""
     return name.strip().casefold()
@@ -194,19 +220,3 @@ def merge_names(names: Iterable[str]) -> tuple[str, ...]:
 def as_path(file_name: str) -> PurePosixPath:
     """A label file's path, which may have been written on Windows."""
     return PurePosixPath(file_name.strip().replace("\\", "/"))
-
-
-def _id_key(value: Id) -> str:
-    return str(value).strip()
-
-
-def _distinct_ids(values: Iterable[Id], kind: str, path: Path) -> list[str]:
-    keys = [_id_key(value) for value in values]
-    if len(set(keys)) < len(keys):
-        raise RawDetError(f"{path}: two {kind} have the id {Counter(keys).most_common(1)[0][0]}; give each its own")
-    return keys
-
-
-def _tags(value: Any) -> tuple[str, ...]:
-    values = value if isinstance(value, list) else [value]
-    return tuple(name_key(tag) for tag in values if isinstance(tag, str) and tag.strip())

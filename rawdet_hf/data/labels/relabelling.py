@@ -11,8 +11,7 @@ from rawdet_hf.data.labels.coco import LabelFile, as_path, merge_names, name_key
 from rawdet_hf.data.labels.types import Labels, renumber
 from rawdet_hf.data.storage.info import DatasetInfo
 from rawdet_hf.sensor.protocols import get_protocol
-from rawdet_hf.utils.errors import RawDetError, unknown_name
-from rawdet_hf.utils.messages import logger
+from rawdet_hf.utils.errors import RawDetError, logger, unknown_name
 
 
 def relabel(

@@ -81,7 +81,7 @@ def keep_inside(labels: Labels, notes: Notes, *, clip: bool = True) -> Labels:
     return select(labels, share > 0)
 
 
-def renumber(labels: Labels, numbers: list[int | None]) -> Labels:
+def renumber(labels: Labels, numbers: Sequence[int | None]) -> Labels:
     """Class c becomes numbers[c]. Boxes of a class with no number are dropped."""
     dropped = EVERY_CLASS - 1
     table = np.array([*(dropped if number is None else number for number in numbers), EVERY_CLASS], np.int64)

@@ -1,9 +1,8 @@
 """What the builder needs from a download, and the listing of its files."""
 
-import os
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from rawdet_hf.data.options import PrepareOptions
 from rawdet_hf.data.storage.info import COCO_AREA_RANGES
 from rawdet_hf.sensor.protocols import get_protocol
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.files import walk
 
 Item = TypeVar("Item")
 
@@ -23,7 +23,7 @@ class Listing:
         if not root.is_dir():
             raise RawDetError(f"{root}: no such folder; give the folder that holds the frames and their labels")
         self.root = root
-        self.files = list(_walk(root, ()))
+        self.files = list(walk(root))
         self.name_counts = Counter(path.name for path in self.files)
         self._by_stem: dict[tuple[str, str | None], list[Path]] = defaultdict(list)
         for path in self.files:
@@ -44,18 +44,6 @@ class Listing:
     def folders(self, path: Path) -> tuple[str, ...]:
         """The folders from the root down to a listed file, in lower case."""
         return tuple(part.casefold() for part in path.parts[len(self.root.parts) : -1])
-
-
-def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:  # a link back to a folder that is being listed
-        return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found"):
-            continue
-        if entry.is_dir():
-            yield from _walk(folder / entry.name, (*above, real))
-        elif entry.is_file():
-            yield folder / entry.name
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rawdet_hf.data.labels.alignment import align
-from rawdet_hf.data.labels.coco import as_path, merge_names, name_key, read_coco
-from rawdet_hf.data.labels.types import Labels, Notes, Sample, box_areas, renumber
+from rawdet_hf.data.labels.coco import as_path, read_coco, with_shared_classes
+from rawdet_hf.data.labels.types import Labels, Notes, Sample, box_areas
 from rawdet_hf.data.labels.voc import read_voc
 from rawdet_hf.data.sources.base import Entry, Source
 from rawdet_hf.sensor.pairing import picture_of
@@ -161,14 +161,10 @@ class CocoSource(OwnSource):
         if any(splits.values()) and (stray := next((path for path in files if not splits[path]), None)):
             raise RawDetError(f"{stray}: its name does not tell its split; put train, val or test in it, or move it")
         paths = sorted(files, key=lambda path: SPLITS.index(splits[path] or "train"))
-        self.class_names = merge_names(name for path in paths for name in files[path].class_names)
+        self.class_names, labels = with_shared_classes([files[path] for path in paths])
         self.labelling_models = tuple(sorted({file.model for file in files.values() if file.model}))
-        numbers = {name_key(name): number for number, name in enumerate(self.class_names)}
-        items = []
-        for path in paths:
-            table: list[int | None] = [numbers[name_key(name)] for name in files[path].class_names]
-            items += [Labelled(renumber(labels, table), splits[path] or "train", path) for labels in files[path].labels]
-        return items
+        by_file = zip(paths, labels, strict=True)
+        return [Labelled(frame, splits[path] or "train", path) for path, frames in by_file for frame in frames]
 
 
 class VocSource(OwnSource):

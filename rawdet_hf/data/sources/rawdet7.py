@@ -8,18 +8,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from rawdet_hf.data.labels import coco
 from rawdet_hf.data.labels.alignment import align, lies_across
-from rawdet_hf.data.labels.coco import (
-    LOW_SCORE,
-    Box,
-    as_path,
-    check_document,
-    make_labels,
-    name_key,
-    read_coco,
-    score_of,
-    stated_size,
-)
+from rawdet_hf.data.labels.coco import LOW_SCORE, Box, as_path, make_labels, name_key, score_of, stated_size
 from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Labels, Notes, Sample, keep_inside, renumber
 from rawdet_hf.data.sources.base import Entry, Source
 from rawdet_hf.data.storage.info import SCENES_NOTE
@@ -172,7 +163,7 @@ class RawDet7Source(Source):
         )
 
     def _read_frame_file(self, path: Path) -> Labels:
-        content, boxes = check_document(read_json(path), _FrameFile, path), []
+        content, boxes = coco.check_document(read_json(path), _FrameFile, path), []
         for entry in content.annotations:
             if score_of(entry.score) < self._threshold:
                 self.notes[LOW_SCORE] += 1
@@ -188,7 +179,7 @@ class RawDet7Source(Source):
                 raise RawDetError(f'{path}: an image has "data": {sensor!r}; each must name its subset, such as RAOD')
             return not is_combined or SUBSET_NAMED[str(sensor).casefold()] == subset
 
-        content = read_coco(path, min_score=self._threshold, sensor_filter=is_wanted)
+        content = coco.read_coco(path, min_score=self._threshold, sensor_filter=is_wanted)
         numbers = [CLASS_NUMBERS.get(name_key(name)) for name in content.class_names]
         kept = [renumber(labels, numbers) for labels in content.labels]
         self.notes.update(content.notes)

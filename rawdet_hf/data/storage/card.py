@@ -10,6 +10,7 @@ from huggingface_hub import DatasetCard, DatasetCardData
 from rawdet_hf.data.storage.descriptions import card_configs
 from rawdet_hf.data.storage.info import DatasetInfo
 from rawdet_hf.hub import cards
+from rawdet_hf.utils.files import write_file
 
 
 def default_config(configs: tuple[str, ...]) -> str:
@@ -19,7 +20,7 @@ def default_config(configs: tuple[str, ...]) -> str:
 
 def write_dataset_card(folder: Path, info: DatasetInfo) -> None:
     file = folder / cards.CARD_FILE
-    cards.write_card(folder, renewed_card(file.read_bytes() if file.is_file() else b"", info, card_configs(folder)))
+    write_file(file, renewed_card(file.read_bytes() if file.is_file() else b"", info, card_configs(folder)))
 
 
 def renewed_card(before: bytes, info: DatasetInfo, added: Sequence[dict[str, Any]]) -> bytes:

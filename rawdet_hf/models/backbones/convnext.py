@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from rawdet_hf.models.backbones.base import Backbone, BackboneConfig
 from rawdet_hf.models.backbones.weights import Renames, Weights, rename
-from rawdet_hf.models.patches.timm import convnext_runner
+from rawdet_hf.models.patches.timm import block_runner
 
 _RENAMES: Renames = [
     (r"^(head\.(fc\.)?|classifier\.)(weight|bias)$", None),
@@ -39,7 +39,7 @@ class ConvNeXt(Backbone):
         del body.head  # its norm is the last of `norms`
         widths = [stage["num_chs"] for stage in body.feature_info]
         super().__init__(config, body, widths, "timm/convnext_tiny.fb_in1k", finest_stride)
-        self.run_block = convnext_runner(body.stages[0].blocks[0])
+        self.run_block = block_runner(body.stages[0].blocks[0])
 
     def stages(self) -> list[list[nn.Module]]:
         return [[self.body.stem], *([stage] for stage in self.body.stages)]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from rawdet_hf.models.backbones.base import Backbone, BackboneConfig
 from rawdet_hf.models.backbones.weights import Renames, Weights, rename
 from rawdet_hf.models.layers.basic import conv_then_norm
-from rawdet_hf.models.patches.timm import resnet_runner
+from rawdet_hf.models.patches.timm import block_runner
 
 _ARCHITECTURES = {"r18": "resnet18", "r50": "resnet50"}
 _RENAMES: Renames = [
@@ -31,7 +31,7 @@ class ResNet(Backbone):
         body = timm.create_model(architecture, num_classes=0, drop_path_rate=config.drop_path_rate or 0.0)
         widths = [stage["num_chs"] for stage in body.feature_info[1:]]
         super().__init__(config, body, widths, f"timm/{architecture}.tv_in1k", finest_stride)
-        self.run_block = resnet_runner(body.layer1[0])
+        self.run_block = block_runner(body.layer1[0])
 
     def stages(self) -> list[list[nn.Module]]:
         body = self.body

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from rawdet_hf.models.backbones.base import Backbone, BackboneConfig
 from rawdet_hf.models.backbones.weights import Renames, Weights, rename
-from rawdet_hf.models.patches.timm import WINDOW, run_unshifted, swin_runner
+from rawdet_hf.models.patches.timm import WINDOW, block_runner, run_unshifted
 
 PATCH = 4
 _RENAMES: Renames = [
@@ -50,7 +50,7 @@ class Swin(Backbone):
         del body.norm, body.head  # that norm is the last of `norms`
         widths = [stage["num_chs"] for stage in body.feature_info]
         super().__init__(config, body, widths, "timm/swin_tiny_patch4_window7_224.ms_in1k", finest_stride)
-        self.run_block = swin_runner(body.layers[0].blocks[0])
+        self.run_block = block_runner(body.layers[0].blocks[0])
 
     def stages(self) -> list[list[nn.Module]]:
         return [[self.body.patch_embed], *([stage] for stage in self.body.layers)]

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rawdet_hf.models.frozen.class_names import matching_labels, plain_name
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.messages import logger
+from rawdet_hf.utils.errors import RawDetError, logger
 
 NEVER = -30.0  # the logit of a class that a query cannot have
 

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_convert
 
 from rawdet_hf.frontends.batch import inside_frames
 from rawdet_hf.frontends.settings import QuantizerSettings
-from rawdet_hf.models.base import Losses, RawDetector, RawDetectorConfig, borrowed, label_fields
+from rawdet_hf.hub.config import label_fields
+from rawdet_hf.models.base import Losses, RawDetector, RawDetectorConfig, borrowed
 from rawdet_hf.models.frozen.adapters import Queries
 from rawdet_hf.models.frozen.class_names import own_class_names
 from rawdet_hf.models.frozen.stock import (
@@ -25,6 +25,8 @@ from rawdet_hf.models.frozen.stock import (
 )
 from rawdet_hf.models.patches.transformers import HEAD_NAMES, freeze
 from rawdet_hf.models.runtime import mapped_device, named_dtype
+from rawdet_hf.ops.boxes import clip, extents, from_centre_form
+from rawdet_hf.ops.nms import best_pairs
 from rawdet_hf.ops.set_prediction import set_loss
 from rawdet_hf.ops.structures import Detections, Targets
 from rawdet_hf.utils.errors import RawDetError
@@ -120,8 +122,7 @@ class FrozenDetector(RawDetector):
     ) -> tuple[Losses | None, Detections | None]:
         queries = self.stock(images, image_sizes, inside_frames(image_sizes, images.shape[-2:])[:, 0])
         with torch.autocast(images.device.type, enabled=False):
-            limits = image_sizes.flip(1).repeat(1, 2)[:, None]
-            boxes = box_convert(queries.boxes, "cxcywh", "xyxy") * limits
+            boxes = from_centre_form(queries.boxes) * extents(image_sizes)
             losses = None
             if targets is not None:
                 # Our own loss, on our classes alone: the stock one would count every chair it finds as an error.
@@ -129,15 +130,12 @@ class FrozenDetector(RawDetector):
                 losses = set_loss(
                     queries.logits, boxes, Targets(targets.boxes, classes), image_sizes, training=self.training
                 )
-            return losses, self._best(queries, boxes.clamp(min=0).minimum(limits)) if predict else None
+            return losses, self._best(queries, clip(boxes, image_sizes)) if predict else None
 
     def _best(self, queries: Queries, boxes: Tensor) -> Detections:
-        scores = queries.logits.sigmoid()
-        scores = (scores if queries.eligible is None else scores * queries.eligible).flatten(1)
-        scores, pairs = scores.topk(min(self.config.max_detections, scores.shape[1]))
-        classes = self.config.num_labels
-        boxes = boxes.gather(1, (pairs // classes)[..., None].expand(-1, -1, 4))
-        return Detections(boxes, scores, (pairs % classes).where(scores > 0, -1))
+        scores = queries.logits.sigmoid() * (1 if queries.eligible is None else queries.eligible)
+        found = best_pairs(boxes, scores, self.config.max_detections)
+        return found._replace(classes=found.classes.where(found.scores > 0, -1))
 
 
 def _omit_stock_weights(_: Any, state: dict[str, Tensor], prefix: str, __: Any) -> None:

@@ -15,7 +15,8 @@ from transformers import (
 )
 from transformers.utils import CONFIG_NAME, cached_file
 
-from rawdet_hf.models.base import check_loaded, class_names_of, unloaded_weights
+from rawdet_hf.hub.config import class_names_of
+from rawdet_hf.models.base import load_every_weight
 from rawdet_hf.models.frozen.adapters import ClosedSetAdapter, OwlAdapter
 from rawdet_hf.models.frozen.grounding import GroundingAdapter
 from rawdet_hf.models.frozen.ties import check_ties, weight_files
@@ -45,16 +46,7 @@ def load_stock_detector(source: str, revision: str | None, **hub: Any) -> tuple[
             f"{source} is a {config.model_type} model, which cannot be wrapped as a detector; "
             f"use a closed-set transformers detector or one of {', '.join(PROMPTED)}"
         )
-    detector, report = auto_class.from_pretrained(
-        source,
-        revision=revision,
-        dtype=torch.float32,
-        trust_remote_code=False,
-        output_loading_info=True,
-        ignore_mismatched_sizes=True,
-        **hub,
-    )
-    check_loaded(source, unloaded_weights(report))
+    detector = load_every_weight(auto_class, source, revision=revision, dtype=torch.float32, **hub)
     check_ties(source, detector, _folder(source, revision, **hub))
     return detector, config.dtype or torch.float32
 
@@ -73,10 +65,8 @@ def pin(source: str, revision: str | None = None, **hub: Any) -> tuple[str, str 
 
 
 def _folder(source: str, revision: str | None, **hub: Any) -> Path:
-    return (
-        Path(source)
-        if Path(source).is_dir()
-        else Path(cached_file(source, CONFIG_NAME, revision=revision, **hub)).parent
+    return Path(
+        source if Path(source).is_dir() else Path(cached_file(source, CONFIG_NAME, revision=revision, **hub)).parent
     )
 
 

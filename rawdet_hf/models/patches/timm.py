@@ -5,34 +5,25 @@ from operator import call
 from typing import Any
 
 import torch
+from timm.models.swin_transformer import SwinTransformerBlock
 from torch import Tensor, nn
 from torch.nn import functional
 
 from rawdet_hf.models.layers.basic import conv_then_norm
 from rawdet_hf.models.patches.known import is_known
 
-# Each is a `code_checksum` of the method that is replaced or called.
-RESNET_BLOCKS = ("b78650da", "12630ea1")
-CONVNEXT_BLOCKS = ("b0108cbe",)
-SWIN_BLOCKS, SWIN_ATTENTION = ("530f59b0",), ("54fb25e8",)
 WINDOW = 7
 
 
-def resnet_runner(block: nn.Module) -> Callable[..., Tensor]:
-    """Each runner takes a block of this one's class, and its input."""
-    return _run_resnet_block if is_known(block, RESNET_BLOCKS) else call
-
-
-def convnext_runner(block: nn.Module) -> Callable[..., Tensor]:
-    return _run_convnext_block if is_known(block, CONVNEXT_BLOCKS) else call
-
-
-def swin_runner(block: nn.Module) -> Callable[..., Tensor]:
-    return (
-        _run_swin_block
-        if is_known(block, SWIN_BLOCKS) and is_known(block, SWIN_ATTENTION, "_attn")
-        else _call_swin_block
-    )
+def block_runner(block: nn.Module) -> Callable[[Any, Tensor], Tensor]:
+    """For blocks of this one's class: it takes a block and its input. The numbers are `code_checksum`s."""
+    if is_known(block, ("b78650da", "12630ea1")):
+        return _run_resnet_block
+    if is_known(block, ("b0108cbe",)):
+        return _run_convnext_block
+    if is_known(block, ("530f59b0",)) and is_known(block, ("54fb25e8",), "_attn"):
+        return _run_swin_block
+    return _call_swin_block if isinstance(block, SwinTransformerBlock) else call
 
 
 def run_unshifted(block: Any, tokens: Tensor) -> Tensor:

@@ -7,17 +7,17 @@ from typing import Any
 import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from rawdet_hf.hub.cards import CARD_FILE, PUBLISHED, card_text, is_edited, published_among, sealed, write_card
-from rawdet_hf.hub.config import model_name
-from rawdet_hf.hub.provenance import Provenance, is_local
+from rawdet_hf.hub.cards import CARD_FILE, PUBLISHED, card_text, is_edited, published_among, sealed
+from rawdet_hf.hub.config import Provenance, is_local, model_name
 from rawdet_hf.models.saving.provenance import current_provenance, saved_settings
+from rawdet_hf.utils.files import write_file
 
 NOT_FROM_A_CAMERA = {"simulated": "simulated RAW", "pictures": "simulated RAW", "scenes": "generated scenes"}
 
 
 def write_model_card(model: Any, folder: Path) -> None:
     if not ((folder / CARD_FILE).is_file() and is_edited((folder / CARD_FILE).read_bytes())):
-        write_card(folder, sealed(str(model_card(model))))
+        write_file(folder / CARD_FILE, sealed(str(model_card(model))))
 
 
 def model_card(model: Any) -> ModelCard:

@@ -13,7 +13,7 @@ from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING
 from transformers.utils import CONFIG_NAME, IMAGE_PROCESSOR_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from rawdet_hf.hub.cards import CARD_FILE, addressed_to, is_edited, sealed, unsealed
-from rawdet_hf.hub.provenance import Provenance, is_local, without_paths
+from rawdet_hf.hub.config import Provenance, is_local, without_paths
 from rawdet_hf.hub.repository import Repository
 from rawdet_hf.models.saving.card import write_model_card
 from rawdet_hf.models.saving.provenance import current_provenance

@@ -10,7 +10,7 @@ import msgspec
 import torch
 
 from rawdet_hf.frontends.settings import QuantizerSettings
-from rawdet_hf.hub.provenance import Provenance
+from rawdet_hf.hub.config import Provenance
 from rawdet_hf.utils.errors import unknown_name
 
 

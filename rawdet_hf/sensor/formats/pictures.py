@@ -1,6 +1,7 @@
 """Ordinary picture formats, holding either a finished picture or counts."""
 
-import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 
 import numpy as np
@@ -14,45 +15,25 @@ from rawdet_hf.utils.errors import RawDetError
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 PNG_SIGNATURE = b"\x89PNG"
-_DAMAGE = (
-    OSError,
-    SyntaxError,
-    ValueError,
-    TypeError,
-    ArithmeticError,
-    RuntimeError,
-    EOFError,
-    LookupError,
-    struct.error,
-)
-_DAMAGED = "the picture is cut short, damaged or of an unknown kind; copy it again, or save it as PNG or JPEG"
 
 
 def picture_frame(content: bytes, protocol: str) -> RawFrame:
-    try:
+    with _naming_damage():
         picture = _open(content)
         if picture.mode.startswith(("I", "F")):
             raise RawDetError("it is one channel of over 8 bits, not an sRGB picture; read it as a RAW mosaic")
         pixels = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
         orientation = picture.getexif().get(ExifTags.Base.Orientation)  # after decoding, which turns a TIFF itself
-    except RawDetError:
-        raise
-    except (*_DAMAGE, Image.DecompressionBombError):
-        raise RawDetError(_DAMAGED) from None
     return srgb_frame(upright(pixels, _known(orientation)), protocol)
 
 
 def png_frame(content: bytes, layout: Layout) -> RawFrame:
     from imagecodecs import png_decode  # Pillow would cut 16-bit colour to 8
 
-    try:
+    with _naming_damage():
         header = _open(content)
         is_finished = header.mode not in ("L", "I", "I;16") and content[24] <= 8  # the byte that holds the depth
         counts = None if is_finished else png_decode(content)
-    except RawDetError:
-        raise
-    except _DAMAGE:
-        raise RawDetError(_DAMAGED) from None
     return (
         picture_frame(content, layout.protocol.name) if counts is None else array_frame(_without_alpha(counts), layout)
     )
@@ -62,26 +43,32 @@ def tiff_frame(content: bytes, layout: Layout) -> RawFrame | None:
     """None for a DNG under a TIFF's name."""
     from tifffile import TiffFile
 
-    try:
-        with TiffFile(BytesIO(content)) as tiff:
-            page = tiff.pages.first
-            if page.is_dng:
-                return None
-            check_pixels(page.imagelength, page.imagewidth)
-            if page.samplesperpixel > 4 or page.imagedepth > 1:
-                raise RawDetError(f"its shape is {page.shape}; give one H×W mosaic, four planes or three")
-            is_finished = page.bitspersample <= 8 and (page.samplesperpixel >= 3 or page.colormap is not None)
-            counts = None if is_finished else page.asarray()
-            orientation = _known(page.tags.valueof("Orientation"))
-    except RawDetError:
-        raise
-    except _DAMAGE:
-        raise RawDetError(_DAMAGED) from None
+    with _naming_damage(), TiffFile(BytesIO(content)) as tiff:
+        page = tiff.pages.first
+        if page.is_dng:
+            return None
+        check_pixels(page.imagelength, page.imagewidth)
+        if page.samplesperpixel > 4 or page.imagedepth > 1:
+            raise RawDetError(f"its shape is {page.shape}; give one H×W mosaic, four planes or three")
+        is_finished = page.bitspersample <= 8 and (page.samplesperpixel >= 3 or page.colormap is not None)
+        counts = None if is_finished else page.asarray()
+        orientation = _known(page.tags.valueof("Orientation"))
     if counts is None:
         return picture_frame(content, layout.protocol.name)
     if layout.orientation is None and not layout.protocol.ignores_orientation:
         layout.orientation = orientation
     return array_frame(_without_alpha(counts), layout)
+
+
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    try:
+        yield
+    except (RawDetError, MemoryError):
+        raise
+    except Exception:  # three libraries decode here, and a damaged header can fail each in any way
+        remedy = "copy it again, or save it as PNG or JPEG"
+        raise RawDetError(f"the picture is cut short, damaged or of an unknown kind; {remedy}") from None
 
 
 def _open(content: bytes) -> Image.Image:

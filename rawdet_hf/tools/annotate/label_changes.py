@@ -8,18 +8,9 @@ from typing import Any
 import numpy as np
 
 from rawdet_hf.data.labels.alignment import fit_labels
-from rawdet_hf.data.labels.coco import as_path, merge_names, name_key, read_coco
+from rawdet_hf.data.labels.coco import as_path, read_coco, with_shared_classes
 from rawdet_hf.data.labels.relabelling import find_frame
-from rawdet_hf.data.labels.types import (
-    EVERY_CLASS,
-    UNKNOWN_SIZE,
-    Labels,
-    Notes,
-    box_areas,
-    intersections,
-    renumber,
-    select,
-)
+from rawdet_hf.data.labels.types import EVERY_CLASS, UNKNOWN_SIZE, Labels, Notes, box_areas, intersections, select
 from rawdet_hf.evaluation.matching import MIN_IOU, pair_boxes
 from rawdet_hf.utils.errors import RawDetError
 
@@ -29,13 +20,9 @@ Change = tuple[str, int | None, int | None, np.ndarray]  # its kind, the old cla
 
 def compare_files(old_path: Path, new_path: Path) -> dict[str, Any]:
     """Counts, precision and recall of the new COCO file against the old, over the frames that both name."""
-    old, new = read_coco(old_path), read_coco(new_path)
-    names = merge_names(old.class_names + new.class_names)
-    numbers = {name_key(name): number for number, name in enumerate(names)}
-    new_classes: list[int | None] = [numbers[name_key(name)] for name in new.class_names]
+    names, (old, new) = with_shared_classes([read_coco(old_path), read_coco(new_path)])
     pairs = {
-        position: _at_size_of(old.labels[position], renumber(labels, new_classes), new_path)
-        for position, labels in _pair_frames(old.labels, new.labels, new_path).items()
+        place: _at_size_of(old[place], labels, new_path) for place, labels in _pair_frames(old, new, new_path).items()
     }
     if not pairs:
         raise RawDetError(f"{old_path} and {new_path} name no frame in common; compare labels of the same frames")
@@ -44,7 +31,7 @@ def compare_files(old_path: Path, new_path: Path) -> dict[str, Any]:
     per_class: dict[int, Counter[str]] = defaultdict(Counter)
     changes = []
     for position, labels in pairs.items():
-        for kind, before, after, box in _changes(old.labels[position], labels):
+        for kind, before, after, box in _changes(old[position], labels):
             totals[kind] += 1
             change = {"file_name": labels.file_name, "change": kind, "box": box.astype(float).round(2).tolist()}
             for side, number in (("old", before), ("new", after)):
@@ -55,8 +42,8 @@ def compare_files(old_path: Path, new_path: Path) -> dict[str, Any]:
             changes += [change] * (kind != "agreed")
     return {
         "frames": len(pairs),
-        "frames_only_in_old": len(old.labels) - len(pairs),
-        "frames_only_in_new": len(new.labels) - len(pairs),
+        "frames_only_in_old": len(old) - len(pairs),
+        "frames_only_in_new": len(new) - len(pairs),
         **_summary(totals),
         "per_class": {names[number]: _summary(per_class[number]) for number in sorted(per_class)},
         "changes": changes,

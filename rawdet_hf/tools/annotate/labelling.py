@@ -27,9 +27,8 @@ from rawdet_hf.sensor.reading import read_frame, read_picture
 from rawdet_hf.sensor.rendering import render
 from rawdet_hf.tools.annotate.options import AnnotateOptions
 from rawdet_hf.tools.annotate.sheets import writing_sheets
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, logger, show
 from rawdet_hf.utils.files import write_json
-from rawdet_hf.utils.messages import logger, show
 
 
 class LabelledFrame(NamedTuple):

@@ -12,10 +12,9 @@ from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, find_files
 from rawdet_hf.tools.annotate.label_changes import KINDS, compare_files
 from rawdet_hf.tools.annotate.options import AnnotateOptions
 from rawdet_hf.tools.annotate.sheets import is_sheet
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import IncompleteError, RawDetError
+from rawdet_hf.utils.errors import IncompleteError, RawDetError, logger, show
 from rawdet_hf.utils.files import check_writable, write_json
-from rawdet_hf.utils.messages import logger, show
+from rawdet_hf.utils.options import command
 
 
 @command(AnnotateOptions)

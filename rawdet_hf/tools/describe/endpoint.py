@@ -12,7 +12,7 @@ import openai
 from PIL import Image
 
 from rawdet_hf.tools.describe.calls import Request
-from rawdet_hf.tools.describe.options import checked_address
+from rawdet_hf.tools.describe.options import DescribeOptions, checked_address
 from rawdet_hf.tools.describe.replies import Reply
 from rawdet_hf.utils.errors import RawDetError
 
@@ -47,23 +47,13 @@ class _Completion(msgspec.Struct):
 class EndpointBackend:
     batch_size = 1
 
-    def __init__(
-        self,
-        model: str,
-        url: str,
-        *,
-        key_variable: str | None = None,
-        workers: int = 8,
-        timeout: float = 300,
-        retries: int = 6,
-        max_tokens: int | None = None,
-    ) -> None:
-        self.name, self.workers, self._max_tokens = model, workers, max_tokens
+    def __init__(self, model: str, url: str, key_variable: str | None, options: DescribeOptions) -> None:
+        self.name, self.workers, self._max_tokens = model, options.workers, options.max_tokens
         self._url = checked_address(url)
         self._key = os.environ.get(key_variable or "", "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise RawDetError("the API key holds a character that no key has; set its variable again")
-        self.identity = f"endpoint {self._url} {model} {max_tokens}"
+        self.identity = f"endpoint {self._url} {model} {options.max_tokens}"
         # Left to itself, the client would take its address, key and account from OPENAI_* and follow redirects.
         self._client = openai.OpenAI(
             base_url=self._url,
@@ -72,8 +62,8 @@ class EndpointBackend:
                 "Authorization": f"Bearer {self._key or 'none'}",
                 **dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit),  # type: ignore[arg-type]
             },
-            timeout=timeout,
-            max_retries=retries,
+            timeout=options.timeout,
+            max_retries=options.retries,
             http_client=openai.DefaultHttpxClient(
                 follow_redirects=False, trust_env=urlsplit(self._url).hostname not in _THIS_MACHINE
             ),

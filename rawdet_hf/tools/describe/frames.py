@@ -18,8 +18,7 @@ from rawdet_hf.evaluation.matching import pair_boxes
 from rawdet_hf.sensor.rendering import render
 from rawdet_hf.tools.describe.marks import Marks, place_marks
 from rawdet_hf.tools.describe.variants import Variants, variant_picture
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.messages import logger
+from rawdet_hf.utils.errors import RawDetError, logger
 
 
 class MarkedFrame(NamedTuple):

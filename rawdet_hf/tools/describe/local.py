@@ -23,6 +23,7 @@ from rawdet_hf.models.loading import read_config
 from rawdet_hf.models.runtime import DTYPES, choose_device, choose_precision
 from rawdet_hf.models.saving.provenance import weights_checksum
 from rawdet_hf.tools.describe.calls import Request
+from rawdet_hf.tools.describe.options import DescribeOptions
 from rawdet_hf.tools.describe.replies import Reply
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.memory import naming_memory
@@ -35,16 +36,7 @@ class LocalBackend:
 
     workers = 1
 
-    def __init__(
-        self,
-        source: str,
-        *,
-        needs_sight: bool,
-        device: str | None = None,
-        precision: str = "auto",
-        batch_size: int = 8,
-        max_tokens: int | None = None,
-    ) -> None:
+    def __init__(self, source: str, needs_sight: bool, options: DescribeOptions) -> None:
         try:
             kind = type(read_config(source))
         except RawDetError as error:
@@ -55,17 +47,17 @@ class LocalBackend:
                 f"{source} is a {kind.model_type} model, which cannot {'describe' if needs_sight else 'chat'}; "
                 "choose an image-text-to-text model, such as HuggingFaceTB/SmolVLM-256M-Instruct"
             )
-        self._device = choose_device(device)
-        self._precision = choose_precision(precision, self._device)
+        self._device = choose_device(options.device)
+        self._precision = choose_precision(options.precision, self._device)
         self._loaded = getattr(source, "model", None)
         if self._loaded and not self._loaded.name_or_path:
             raise RawDetError(f"{source} has no folder that holds its processor; save both, and load it from there")
         self._source, self._revision = pin(self._loaded.name_or_path if self._loaded else source)
-        self._max_tokens, self.batch_size = max_tokens, batch_size
+        self._max_tokens, self.batch_size = options.max_tokens, options.batch_size
         self.name = self._source if self._revision else Path(self._source).name  # a user's paths stay private
         files = ((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(Path(source).glob("*.*")))
         version = weights_checksum(self._loaded) if self._loaded else self._revision or list(files)
-        self.identity = f"local {self.name} {version} {self._precision} {max_tokens}"
+        self.identity = f"local {self.name} {version} {self._precision} {options.max_tokens}"
 
     @torch.inference_mode()
     def answer(self, requests: Sequence[Request]) -> list[Reply]:

@@ -1,28 +1,36 @@
-"""What a run of the track leaves behind."""
+"""What a run of the track leaves behind: scores, captions, a plot and a page."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image, ImageOps
 
 from rawdet_hf.data.storage.card import write_dataset_card
 from rawdet_hf.data.storage.descriptions import CONFIG, MODEL_LABELLED, Description, save_descriptions
 from rawdet_hf.data.storage.store import open_store
+from rawdet_hf.reports.pages import write_page
 from rawdet_hf.reports.tables import aligned
 from rawdet_hf.tools.describe.asking import Describer, Judge
 from rawdet_hf.tools.describe.frames import MarkedFrame
-from rawdet_hf.tools.describe.metrics import DescribedObject, summarize
+from rawdet_hf.tools.describe.marks import Marks, draw_marks
+from rawdet_hf.tools.describe.metrics import FRACTIONS, METRICS, DescribedObject, summarize
 from rawdet_hf.tools.describe.options import DescribeOptions
-from rawdet_hf.tools.describe.report import plot_scores, preview_path, score_rows, write_captions_page
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import write_json
-from rawdet_hf.utils.messages import say, show, worded
+from rawdet_hf.utils.errors import RawDetError, say, show, worded
+from rawdet_hf.utils.files import write_json, write_picture
 
 RECORDED = ("seed", "max_marks", "temperature", "judge_temperature", "max_tokens")
 CALLS_FILE = "calls.sqlite"
 RESULT_FILES = ("scores.json", "scores.png", "settings.json", "captions.json", "references.json", "index.html")
 MIN_JUDGE_GAP = 4  # points of Similarity between identical and unrelated captions
+PREVIEW_SIDE = 800
+Objects = Sequence[DescribedObject]
+Scores = Mapping[str, Mapping[str, Any]]  # by variant
 
 
 def check_folder(folder: Path) -> None:
@@ -32,12 +40,8 @@ def check_folder(folder: Path) -> None:
 
 
 def write_results(
-    options: DescribeOptions,
-    objects: Sequence[DescribedObject],
-    describer: Describer,
-    judge: Judge | None,
-    scales: dict[str, float],
-) -> dict[str, Any]:
+    options: DescribeOptions, objects: Objects, describer: Describer, judge: Judge | None, scales: Any
+) -> Any:
     """Gives the scores of each variant."""
     folder = options.out
     pictures = describer.pictures
@@ -71,7 +75,7 @@ def write_results(
         {variant: preview_path(index, variant, digest, frame.marks) for variant, digest in digests.items()}
         for index, (frame, digests) in enumerate(zip(pictures.frames, describer.digests, strict=True))
     ]
-    write_captions_page(folder / "index.html", scores, objects, list(zip(file_names, previews, strict=True)), settings)
+    _write_page(folder / "index.html", scores, objects, list(zip(file_names, previews, strict=True)), settings)
 
     heads, *rows = score_rows(scores)
     show(aligned(heads, rows))
@@ -117,7 +121,7 @@ def _record(entry: DescribedObject, file_name: str) -> dict[str, Any]:
     return {**place, "reference": entry.reference._asdict(), "variants": variants}
 
 
-def _references(objects: Sequence[DescribedObject], frames: Sequence[MarkedFrame], model: str) -> list[Description]:
+def _references(objects: Objects, frames: Sequence[MarkedFrame], model: str) -> list[Description]:
     rows = []
     for entry in objects:
         frame = frames[entry.frame]
@@ -129,3 +133,75 @@ def _references(objects: Sequence[DescribedObject], frames: Sequence[MarkedFrame
             labels = frame.labels
             rows.append(Description(labels.file_name, bbox, entry.reference.text, labels.image_id, entry.name, *origin))
     return rows
+
+
+def preview_path(index: int, variant: str, digest: str, marks: Marks) -> str:
+    """It follows the pixels and the marks, so that a run that does not finish leaves the last page's pictures."""
+    return f"pictures/{index + 1:04d}-{variant}-{zlib.crc32(digest.encode() + marks.squares.tobytes()):08x}.jpg"
+
+
+def write_preview(target: Path, picture: Image.Image, marks: Marks) -> None:
+    if target.exists():
+        return
+    if max(picture.size) > PREVIEW_SIDE:
+        picture = ImageOps.contain(picture, (PREVIEW_SIDE, PREVIEW_SIDE), Image.Resampling.BOX)
+    write_picture(target, draw_marks(picture, marks), quality=88)
+
+
+def score_rows(scores: Scores) -> list[list[str]]:
+    """A header and a row for each variant. A mean over fewer objects than BLEU's says over how many."""
+
+    def cell(summary: Mapping[str, Any], metric: str) -> str:
+        mean, error, count = (summary[metric + ending] for ending in ("", "_se", "_n"))
+        digits = 3 if metric in FRACTIONS else 1
+        if mean is None:
+            return "–"
+        spread = "" if error is None else f" ± {error:.{digits}f}"
+        return f"{mean:.{digits}f}{spread}" + f" ({count})" * (count < summary["bleu_n"])
+
+    counts = ("described", "unseen", "missing")
+    rows = [
+        [name, *(str(summary[count]) for count in counts), *(cell(summary, metric) for metric in METRICS)]
+        for name, summary in scores.items()
+    ]
+    return [["Variant", *map(str.capitalize, counts), *METRICS.values()], *rows]
+
+
+def plot_scores(scores: Scores, target: Path) -> None:
+    """As the paper's Figure 6: a group of bars for each metric, with BLEU and Regex × 10."""
+    metrics = [name for name in METRICS if name in FRACTIONS or any(s[name] is not None for s in scores.values())]
+    factors = np.array([10 if name in FRACTIONS else 1 for name in metrics])
+    figure = Figure(figsize=(3 + len(metrics) * max(1.3, 0.22 * len(scores)), 3.8), layout="constrained")
+    axes, width = figure.subplots(), 0.84 / len(scores)
+    for place, (variant, colour) in enumerate(zip(scores, _colours(list(scores)), strict=True)):
+        means, errors = (np.array([scores[variant][name + end] for name in metrics], float) for end in ("", "_se"))
+        centres = np.arange(len(metrics)) + (place - (len(scores) - 1) / 2) * width
+        label = "srgb (ceiling)" if variant == "srgb" else variant
+        axes.bar(centres, means * factors, width, yerr=errors * factors, color=colour, ecolor="black", label=label)
+    axes.set_xticks(range(len(metrics)), [METRICS[name] + " × 10" * (name in FRACTIONS) for name in metrics])
+    axes.set(ylim=(0, 10.5), ylabel="mean ± standard error", axisbelow=True)
+    axes.grid(axis="y", alpha=0.3)
+    figure.legend(loc="outside right upper", frameon=False)
+    write_picture(target, figure, dpi=130)
+
+
+def _colours(variants: Sequence[str]) -> list[Any]:
+    """One hue for each curve, darker with each of its variants."""
+    from matplotlib import colormaps
+
+    hues = {"srgb": "Greys", "linear": "Oranges", "log": "Blues", "log-gamma": "Greens", "gamma": "Purples"}
+    curves = [variant.rpartition("-")[0] or variant for variant in variants]
+    shades = [
+        0.35 + 0.5 * (curves[:place].count(curve) + 0.5) / curves.count(curve) for place, curve in enumerate(curves)
+    ]
+    return [colormaps[hues.get(curve, "RdPu")](shade) for curve, shade in zip(curves, shades, strict=True)]
+
+
+def _write_page(target: Path, scores: Scores, objects: Objects, frames: Sequence[Any], run: Mapping[str, Any]) -> None:
+    """`frames` holds each frame's name, and its previews by variant. Previews that it does not show are deleted."""
+    sections = [(*frames[index], list(entries)) for index, entries in groupby(objects, lambda entry: entry.frame)]
+    values = {"run": run, "rows": score_rows(scores), "variants": list(scores), "frames": sections, "metrics": METRICS}
+    write_page(target, "descriptions.html.jinja", title="Object descriptions", **values)
+    shown = {target.parent / path for _, previews in frames for path in previews.values()}
+    for path in set(target.parent.glob(f"pictures/[0-9]*-*-{'[0-9a-f]' * 8}.jpg")) - shown:
+        path.unlink()

@@ -16,13 +16,11 @@ from rawdet_hf.tools.describe.metrics import DescribedObject, bleu, regex_overla
 from rawdet_hf.tools.describe.options import SAME, DescribeOptions
 from rawdet_hf.tools.describe.prompts import QUESTIONS
 from rawdet_hf.tools.describe.replies import Caption
-from rawdet_hf.tools.describe.report import preview_path, write_preview
-from rawdet_hf.tools.describe.results import CALLS_FILE, check_folder, write_results
+from rawdet_hf.tools.describe.results import CALLS_FILE, check_folder, preview_path, write_preview, write_results
 from rawdet_hf.tools.describe.variants import FULL, HALF, choose_variants
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import IncompleteError, RawDetError
+from rawdet_hf.utils.errors import IncompleteError, RawDetError, say
 from rawdet_hf.utils.kinds import Loaded
-from rawdet_hf.utils.messages import say
+from rawdet_hf.utils.options import command
 from rawdet_hf.utils.threads import default_workers, prefetched
 
 
@@ -176,13 +174,11 @@ def _backend(options: Any, model: str, endpoint: str | None, key_variable: str |
     if endpoint is None:
         from rawdet_hf.tools.describe.local import LocalBackend
 
-        running = {name: getattr(options, name) for name in ("device", "precision", "batch_size", "max_tokens")}
-        return LocalBackend(model, needs_sight=needs_sight, **running)
+        return LocalBackend(model, needs_sight, options)
     if isinstance(model, Loaded):
         raise RawDetError(
             f"{model} runs on this machine; leave out --endpoint, or add --judge-endpoint=none for a judge"
         )
     from rawdet_hf.tools.describe.endpoint import EndpointBackend
 
-    limits = {name: getattr(options, name) for name in ("workers", "timeout", "retries", "max_tokens")}
-    return EndpointBackend(model, endpoint, key_variable=key_variable, **limits)
+    return EndpointBackend(model, endpoint, key_variable, options)

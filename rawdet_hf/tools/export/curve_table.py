@@ -1,9 +1,7 @@
 """A quantizer as a table from count to code."""
 
 import copy
-import csv
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -35,12 +33,6 @@ def curve_table(quantizer: Quantizer, black_level: int, white_level: int) -> tup
         listed = (codes.diff(dim=0) != 0).any(1) | (counts[1:] == 0) | (white_level < CHUNK)
         rows.append(torch.cat([counts[:, None], codes], 1)[1:][listed])
     return ["count", *(name if len(names) == 1 else f"code_{name}" for name in names)], torch.cat(rows)
-
-
-def write_curve_table(quantizer: Quantizer, path: Path, black_level: int, white_level: int) -> None:
-    names, rows = curve_table(quantizer, black_level, white_level)
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([names, *rows.tolist()])
 
 
 def _codes(quantizer: Quantizer, counts: Tensor, black_level: int, white_level: int, group: str) -> Tensor:

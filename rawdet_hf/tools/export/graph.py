@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from rawdet_hf.frontends.batch import group_id
-from rawdet_hf.models.base import RawDetector, borrowed, class_names_of
+from rawdet_hf.hub.config import class_names_of
+from rawdet_hf.models.base import RawDetector, borrowed
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.detectors.dense import DenseDetector
 from rawdet_hf.models.detectors.yolo.base import Yolo

@@ -1,16 +1,15 @@
-"""`export`: the graph and the table, both or neither."""
+"""`export`: the graph first, since only it can fail."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 from rawdet_hf.inference.options import QuantizerOptions
 from rawdet_hf.models.loading import load_detector, reconfigure
-from rawdet_hf.tools.export.curve_table import write_curve_table
+from rawdet_hf.tools.export.curve_table import curve_table
 from rawdet_hf.tools.export.graph import export_onnx
 from rawdet_hf.tools.export.options import ExportOptions
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.files import check_writable, staged
-from rawdet_hf.utils.messages import show
+from rawdet_hf.utils.errors import show
+from rawdet_hf.utils.files import check_writable, staged, write_csv
+from rawdet_hf.utils.options import command
 
 
 @command(ExportOptions)
@@ -33,12 +32,12 @@ def export(options: ExportOptions) -> dict[str, Path]:
     table = options.out if graph is None else None if processor.srgb else graph.with_suffix(".curve.csv")
     check_writable(table)
     levels = options.black_level, options.white_level
-    with ExitStack() as files:
-        if table:
-            write_curve_table(model.quantizer, files.enter_context(staged(table)), *levels)
-        if graph:
-            export_onnx(model, processor, files.enter_context(staged(graph)), options.size)
-            show(f"The graph is in {graph}")
+    if graph:
+        with staged(graph) as partial:
+            export_onnx(model, processor, partial, options.size)
+        show(f"The graph is in {graph}")
     if table:
+        columns, rows = curve_table(model.quantizer, *levels)
+        write_csv(table, [columns, *rows.tolist()])
         show(f"The curve is in {table}, for --black-level {levels[0]} --white-level {levels[1]}")
     return {kind: file for kind, file in (("graph", graph), ("table", table)) if file}

@@ -43,6 +43,7 @@ class Inputs:
     gammas: tuple[float, ...]  # the learned ones, in the order of `settings.gamma_groups`
     default_classes: tuple[str, ...]  # for a file that records none
     origin: str  # what told the form of the input
+    datasets: list[str]  # whose terms the weights inherit
 
 
 class _Flags(msgspec.Struct):
@@ -85,7 +86,12 @@ def find_inputs(checkpoint: MmengineFile, options: ImportOptions) -> Inputs:
     if sliced and recipe.curve == "gamma":
         settings = replace(settings, gain=SLICED_RANGE ** (settings.gamma or 1))
     classes = CLASS_NAMES if source.lower().startswith("rawdet7/") or scalars else AODRAW_CLASSES
-    return Inputs(recipe, settings, _gammas(scalars, settings, moved), classes, origin)
+    is_foreign = settings.curve == "srgb" and lookup(config, "dataset_type") not in (
+        None,
+        "AODRawDataset",
+    )  # as COCO is
+    datasets = ["rawdet7"] if classes == CLASS_NAMES else [] if is_foreign else ["aodraw"]
+    return Inputs(recipe, settings, _gammas(scalars, settings, moved), classes, origin, datasets)
 
 
 def class_names(checkpoint: MmengineFile, options: ImportOptions, inputs: Inputs, count: int) -> list[str]:

@@ -7,30 +7,21 @@ from typing import Any
 import msgspec
 import torch
 
-from rawdet_hf.hub.provenance import Provenance
+from rawdet_hf.hub.config import Provenance, label_fields
 from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification, RawBackboneModel
 from rawdet_hf.models.backbones.weights import check_fit
-from rawdet_hf.models.base import label_fields
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.saving.provenance import attach_provenance
-from rawdet_hf.tools.mmdet.authors_inputs import (
-    AODRAW,
-    AODRAW_CLASSES,
-    RAWDET7_SCALARS,
-    Inputs,
-    class_names,
-    find_inputs,
-)
+from rawdet_hf.tools.mmdet.authors_inputs import AODRAW, RAWDET7_SCALARS, Inputs, class_names, find_inputs
 from rawdet_hf.tools.mmdet.mmengine_file import MmengineFile, lookup, read_checkpoint
 from rawdet_hf.tools.mmdet.options import ImportOptions
 from rawdet_hf.tools.mmdet.weights import MMDET_TYPES, build_detector, find_backbone, find_detector, measure
 from rawdet_hf.training.detection.build import new_processor
 from rawdet_hf.training.pretraining.teachers import default_class_names, head_weights
 from rawdet_hf.training.recipes import load_recipe
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.files import staged
-from rawdet_hf.utils.messages import show
+from rawdet_hf.utils.options import command
 
 PROTOCOL = "published"
 # Settings that leave no trace in the weights: our field, its place in MMDetection's `model`, and its type.
@@ -82,7 +73,7 @@ def import_checkpoint(options: ImportOptions) -> Path:
     settings = inputs.settings
     if inputs.recipe.demosaic and settings.curve == "gamma" and settings.gamma:
         processor = processor.changed(resample_gamma=settings.gamma)  # AODRaw's code resizes after its curve
-    attach_provenance(model, Provenance(_datasets(checkpoint, inputs), command="import"))
+    attach_provenance(model, Provenance(inputs.datasets, command="import"))
     with staged(out) as folder:
         model.save_pretrained(folder)
         processor.save_pretrained(folder)
@@ -93,14 +84,6 @@ def import_checkpoint(options: ImportOptions) -> Path:
     size = f"short side {processor.short_side}"
     show(f"{out}: {what}; curve {settings.curve}{depth}{gammas}; {size} (from {inputs.origin})")
     return out
-
-
-def _datasets(checkpoint: MmengineFile, inputs: Inputs) -> list[str]:
-    """Whose terms the weights inherit. An sRGB model of another dataset, such as COCO, is not AODRaw's."""
-    if inputs.default_classes != AODRAW_CLASSES:
-        return ["rawdet7"]
-    is_foreign = lookup(checkpoint.config, "dataset_type") not in (None, "AODRawDataset")
-    return [] if is_foreign and inputs.settings.curve == "srgb" else ["aodraw"]
 
 
 def _detector(detector: str, checkpoint: MmengineFile, options: ImportOptions) -> tuple[Any, Inputs]:

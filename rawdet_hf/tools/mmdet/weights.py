@@ -11,16 +11,6 @@ from rawdet_hf.models.detectors.dense import LEVELS
 from rawdet_hf.ops.roi_align import BINS
 from rawdet_hf.utils.errors import RawDetError
 
-# Each detector's name in MMDetection's configs.
-MMDET_TYPES = {
-    "retinanet": "RetinaNet",
-    "paa": "PAA",
-    "gfl": "GFL",
-    "sparse-rcnn": "SparseRCNN",
-    "cascade-rcnn": "CascadeRCNN",
-    "faster-rcnn": "FasterRCNN",
-    "deformable-detr": "DeformableDETR",
-}
 _PYRAMID: Renames = [
     (r"^neck\.lateral_convs\.(\d)\.conv", r"neck.laterals.\1"),
     (r"^neck\.fpn_convs\.(\d)\.conv", r"neck.outputs.\1"),
@@ -88,16 +78,17 @@ _DETR: Renames = [
     (r"^(..coder\.layers\.\d+)\.norms\.0", r"\1.self_attn_layer_norm"),
     (r"^(..coder\.layers\.\d+)\.norms\.[12]", r"\1.final_layer_norm"),
 ]
-# For each detector: a tensor that no detector after it has, and its renames.
+# For each detector: a tensor that no detector after it has, its renames, and its name in MMDetection's configs.
 _LAYOUTS = {
-    "retinanet": ("bbox_head.retina_cls.weight", _DENSE),
-    "paa": ("bbox_head.atss_cls.weight", _DENSE),
-    "gfl": ("bbox_head.gfl_cls.weight", _DENSE),
-    "sparse-rcnn": ("rpn_head.init_proposal_bboxes.weight", _SPARSE),
-    "cascade-rcnn": ("roi_head.bbox_head.0.fc_cls.weight", _TWO_STAGE),
-    "faster-rcnn": ("roi_head.bbox_head.fc_cls.weight", _TWO_STAGE),
-    "deformable-detr": ("level_embed", _DETR),
+    "retinanet": ("bbox_head.retina_cls.weight", _DENSE, "RetinaNet"),
+    "paa": ("bbox_head.atss_cls.weight", _DENSE, "PAA"),
+    "gfl": ("bbox_head.gfl_cls.weight", _DENSE, "GFL"),
+    "sparse-rcnn": ("rpn_head.init_proposal_bboxes.weight", _SPARSE, "SparseRCNN"),
+    "cascade-rcnn": ("roi_head.bbox_head.0.fc_cls.weight", _TWO_STAGE, "CascadeRCNN"),
+    "faster-rcnn": ("roi_head.bbox_head.fc_cls.weight", _TWO_STAGE, "FasterRCNN"),
+    "deformable-detr": ("level_embed", _DETR, "DeformableDETR"),
 }
+MMDET_TYPES = {detector: kind for detector, (_, _, kind) in _LAYOUTS.items()}
 # The first of these that a tensor's name holds tells the backbone.
 _BACKBONE_SIGNS = {
     "layer1.0.conv3": "r50",
@@ -108,7 +99,7 @@ _BACKBONE_SIGNS = {
 
 
 def find_detector(weights: Weights) -> str | None:
-    return next((detector for detector, (sign, _) in _LAYOUTS.items() if sign in weights), None)
+    return next((detector for detector, (sign, *_) in _LAYOUTS.items() if sign in weights), None)
 
 
 def find_backbone(weights: Weights) -> str:

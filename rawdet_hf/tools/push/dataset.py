@@ -14,8 +14,7 @@ from rawdet_hf.data.storage.shards import FRAMES_PER_SHARD, read_receipt
 from rawdet_hf.data.storage.store import open_store
 from rawdet_hf.hub.cards import CARD_FILE, addressed_to
 from rawdet_hf.hub.repository import Repository
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.messages import say
+from rawdet_hf.utils.errors import RawDetError, say
 
 _NUMBER = "[0-9]" * 5
 _CONFIGS = (*UNQUANTIZED, *(f"{curve}-{bits}bit" for curve in CURVES for bits in range(1, MAX_BITS + 1)))

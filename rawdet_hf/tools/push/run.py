@@ -3,11 +3,9 @@
 from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import TYPE_CHECKING
 
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.kinds import File, Several
-from rawdet_hf.utils.messages import show
-from rawdet_hf.utils.options import Options, option
+from rawdet_hf.utils.options import Options, command, option
 
 if TYPE_CHECKING:
     from rawdet_hf.hub.repository import Repository

@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from rawdet_hf.reports.tables import printable
+from rawdet_hf.utils.files import write_picture
 
 Group = dict[str, Any]
 Distribution = tuple[np.ndarray, np.ndarray]  # values, and how often each occurs
@@ -47,7 +48,7 @@ def plot_statistics(statistics: Group, path: Path) -> None:
             axes.legend(
                 handles, ["all", *(_label(name) for name, _ in groups)], title=kind, frameon=False, loc=(1.02, 0)
             )
-        figure.savefig(path, dpi=100)
+        write_picture(path, figure, dpi=100)
 
 
 def _plot_classes(axes: Axes, per_class: dict[str, int]) -> None:

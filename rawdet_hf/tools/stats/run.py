@@ -1,7 +1,6 @@
 """Surveys a prepared dataset or bare label files, and writes the report."""
 
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,8 @@ from PIL import Image
 from tqdm import tqdm
 
 from rawdet_hf.data.dataset import FrameDataset, open_dataset
-from rawdet_hf.data.labels.coco import merge_names, name_key, read_coco
-from rawdet_hf.data.labels.types import EVERY_CLASS, renumber
+from rawdet_hf.data.labels.coco import read_coco, with_shared_classes
+from rawdet_hf.data.labels.types import EVERY_CLASS
 from rawdet_hf.data.labels.voc import read_voc
 from rawdet_hf.data.storage.info import INFO_FILE
 from rawdet_hf.data.storage.store import open_store
@@ -19,18 +18,11 @@ from rawdet_hf.reports.drawing import contact_sheet, draw_boxes
 from rawdet_hf.tools.stats.options import StatsOptions
 from rawdet_hf.tools.stats.statistics import SurveyedFrame, brightness, label_statistics
 from rawdet_hf.tools.stats.tables import statistics_tables
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import staged, write_json
-from rawdet_hf.utils.messages import show
+from rawdet_hf.utils.errors import RawDetError, show
+from rawdet_hf.utils.files import write_file, write_json, write_picture
+from rawdet_hf.utils.options import command
 
 SHEET_FRAMES = 16
-
-
-@dataclass(frozen=True)
-class Survey:
-    statistics: dict[str, Any]
-    datasets: tuple[FrameDataset, ...] = ()  # one to a split; bare labels have none
 
 
 @command(StatsOptions)
@@ -51,14 +43,20 @@ def stats(options: StatsOptions) -> dict[str, Any]:
     for target in (options.json, options.out and options.out / "statistics.json"):
         if target and target.resolve() in inputs:
             raise RawDetError(f"{target} is being read, and the statistics would replace it; write them elsewhere")
-    survey = _survey_labels(source, paths) if paths else _survey_dataset(source, options.samples)
-    show(statistics_tables(survey.statistics))
+    statistics, datasets = (_survey_labels(source, paths), []) if paths else _survey_dataset(source, options.samples)
+    show(tables := statistics_tables(statistics))
     if options.json:
-        write_json(options.json, survey.statistics)
+        write_json(options.json, statistics)
     if options.out:
-        write_survey(survey, options.out)
+        from rawdet_hf.tools.stats.plots import plot_statistics  # Matplotlib takes longer than the survey
+
+        if datasets:
+            write_picture(options.out / "frames.jpg", _sheet(datasets), quality=90)
+        plot_statistics(statistics, options.out / "statistics.png")
+        write_file(options.out / "statistics.txt", tables + "\n")
+        write_json(options.out / "statistics.json", statistics)
         show(f"\nPlots are in {options.out}")
-    return survey.statistics
+    return statistics
 
 
 def label_files(source: Path) -> list[Path]:
@@ -72,39 +70,21 @@ def label_files(source: Path) -> list[Path]:
     return voc or coco
 
 
-def write_survey(result: Survey, folder: Path) -> None:
-    from rawdet_hf.tools.stats.plots import plot_statistics  # Matplotlib takes longer than the survey
-
-    sheet = _sheet(result.datasets) if result.datasets else None
-    with staged(folder / "statistics.png") as partial:
-        plot_statistics(result.statistics, partial)
-    if sheet:
-        with staged(folder / "frames.jpg") as partial:
-            sheet.save(partial, quality=90)
-    with staged(folder / "statistics.txt") as partial:
-        partial.write_text(statistics_tables(result.statistics) + "\n", encoding="utf-8")
-    write_json(folder / "statistics.json", result.statistics)
-
-
-def _survey_labels(source: Path, paths: list[Path]) -> Survey:
+def _survey_labels(source: Path, paths: list[Path]) -> dict[str, Any]:
     """Each COCO file is a split, and their classes are matched by name."""
     if paths[0].suffix.lower() == ".xml":
         files = {source.stem: read_voc(paths)}
     else:
         files = {path.stem: read_coco(path) for path in paths}
-    class_names = merge_names(name for file in files.values() for name in file.class_names)
-    numbers = {name_key(name): number for number, name in enumerate(class_names)}
-    entries: list[SurveyedFrame] = []
-    for split, file in files.items():
-        new_numbers: list[int | None] = [numbers[name_key(name)] for name in file.class_names]
-        entries += [SurveyedFrame(renumber(labels, new_numbers), split) for labels in file.labels]
+    class_names, labels = with_shared_classes(list(files.values()))
+    entries = [SurveyedFrame(frame, split) for split, frames in zip(files, labels, strict=True) for frame in frames]
     if not entries:
         raise RawDetError(f"{source}: it lists no images; give a label file that does")
     notes = sum((file.notes for file in files.values()), Counter[str]())
-    return Survey(label_statistics(entries, class_names) | {"notes": dict(notes)})
+    return label_statistics(entries, class_names) | {"notes": dict(notes)}
 
 
-def _survey_dataset(source: Path, samples: int) -> Survey:
+def _survey_dataset(source: Path, samples: int) -> tuple[dict[str, Any], list[FrameDataset]]:
     info = open_store(source).read_info()
     configs = [config for config in ("raw", "srgb") if config in info.configs] or ["raw"]
     entries, datasets = [], []
@@ -118,10 +98,10 @@ def _survey_dataset(source: Path, samples: int) -> Survey:
         entries += [SurveyedFrame(labels, split, measured[labels.image_id]) for labels in views[0].labels]
         datasets.append(views[0])
     statistics = label_statistics(entries, info.class_names, info.area_ranges)
-    return Survey(statistics | {"notes": info.notes, "protocol": info.protocol}, tuple(datasets))
+    return statistics | {"notes": info.notes, "protocol": info.protocol}, datasets
 
 
-def _sheet(datasets: tuple[FrameDataset, ...]) -> Image.Image:
+def _sheet(datasets: list[FrameDataset]) -> Image.Image:
     """Takes turns between sensors and conditions, so that the rare ones show."""
     places = [(dataset, position) for dataset in datasets for position in range(len(dataset))]
     seen: Counter[tuple[Any, ...]] = Counter()

@@ -8,7 +8,6 @@ from rawdet_hf.data.options import DataOptions
 from rawdet_hf.frontends.settings import Bits, Curve, GammaMode
 from rawdet_hf.hub.config import check_model
 from rawdet_hf.sensor.resizing import ShortSide
-from rawdet_hf.utils.errors import unknown_name
 from rawdet_hf.utils.files import check_json_target
 from rawdet_hf.utils.kinds import Count, File, ModelName, OptionalFile, Positive, Several, Whole
 from rawdet_hf.utils.options import DeviceOptions, option
@@ -30,7 +29,7 @@ class SweepOptions(DeviceOptions, DataOptions):
     model: ModelName = option(MISSING, "a stock transformers detector, or one of ours", positional=True, metavar="M")
     _: KW_ONLY
     out: File = option(Path("sweep"), "the same command resumes; other curves or bits add cells", metavar="DIR")
-    curve: Several[str] = option((), "default: all, with srgb where the data has it")
+    curve: Several[Curve] = option((), "default: all, with srgb where the data has it")
     bits: Several[Bits] = option((4, 6, 8, 12), "the bit depths")
     steps: Whole = option(200, "steps of fitting for each curve that has a γ; 0 fits nothing")
     batch_size: Count = option(4, "frames in a step of fitting")
@@ -41,14 +40,11 @@ class SweepOptions(DeviceOptions, DataOptions):
 
     def check(self) -> None:
         super().check()
-        for curve in self.curve:
-            if curve.lower() not in get_args(Curve):
-                raise unknown_name("curve", curve, get_args(Curve))
         check_json_target(self.json)
         self.check_data("test")
         check_model(self.model)
 
     def cells(self, has_srgb: bool) -> list[Cell]:
-        curves = [curve.lower() for curve in self.curve] or [c for c in get_args(Curve) if has_srgb or c != "srgb"]
+        curves = list(self.curve) or [c for c in get_args(Curve) if has_srgb or c != "srgb"]
         quantized = [Cell(curve, bits) for bits in self.bits for curve in curves if curve != "srgb"]
         return list(dict.fromkeys([Cell("srgb", None)] * ("srgb" in curves) + quantized))

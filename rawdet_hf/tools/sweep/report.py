@@ -1,7 +1,5 @@
 """A sweep as tables, a plot, and one frame under each curve."""
 
-import csv
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +14,7 @@ from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.reports.drawing import draw_boxes
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.utils.files import staged
+from rawdet_hf.utils.files import write_csv, write_file, write_picture
 
 SCORES = ("AP", "AP50", "AP75", "AP95")
 SHOWN_SCORE = 0.5
@@ -24,13 +22,9 @@ Cells = Mapping[str, Mapping[str, Any]]
 
 
 def write_tables(cells: Cells, folder: Path) -> None:
-    spreadsheet = io.StringIO()
-    csv.writer(spreadsheet, lineterminator="\n").writerows(_rows(cells))
-    for name, text in (("table.md", markdown_table(cells) + "\n"), ("table.csv", spreadsheet.getvalue())):
-        with staged(folder / name) as partial:
-            partial.write_text(text, encoding="utf-8")
-    with staged(folder / "plot.png") as partial:
-        _plot(cells).savefig(partial, dpi=120)
+    write_csv(folder / "table.csv", _rows(cells))
+    write_file(folder / "table.md", markdown_table(cells) + "\n")
+    write_picture(folder / "plot.png", _plot(cells), dpi=120)
 
 
 def markdown_table(cells: Cells) -> str:
@@ -60,8 +54,7 @@ def draw_strip(panels: Mapping[str, tuple[RawFrame, Prediction]], class_names: S
             shown = scores >= SHOWN_SCORE
             axes.imshow(draw_boxes(frame, boxes[shown], [class_names[c] for c in classes[shown]], scores[shown], 640))
             axes.set(title=name, xticks=[], yticks=[])
-    with staged(target) as partial:
-        figure.savefig(partial, dpi=120)
+    write_picture(target, figure, dpi=120)
 
 
 def _rows(cells: Cells) -> list[list[str]]:

@@ -24,11 +24,9 @@ from rawdet_hf.models.saving.provenance import weights_checksum
 from rawdet_hf.tools.sweep.options import Cell, SweepOptions
 from rawdet_hf.tools.sweep.report import draw_strip, markdown_table, seen_by, write_tables
 from rawdet_hf.training.detection.train import train
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.files import check_same_settings, read_json, staged, write_json
-from rawdet_hf.utils.messages import show
-from rawdet_hf.utils.options import DeviceOptions
+from rawdet_hf.utils.options import DeviceOptions, command
 
 CHUNK = 32  # frames held decoded at once, and the most work that a kill can lose
 FIXED = ("model", "steps", "batch_size", "gamma", "gamma_mode", "short_side", "precision")  # one of each to a folder

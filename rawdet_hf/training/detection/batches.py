@@ -10,12 +10,12 @@ from torch import Tensor
 
 from rawdet_hf.data.collate import batch_frames, batch_labels, pinned
 from rawdet_hf.data.dataset import FrameDataset
-from rawdet_hf.data.sampler import PlannedBatch, TrainingPlan, steps_per_epoch
+from rawdet_hf.data.sampler import PlannedBatch, steps_per_epoch
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.resizing import SHORT_SIDES, fitted_size, flip_frame
 from rawdet_hf.training.detection.mosaic import Example, Mixer, canvas_size
-from rawdet_hf.training.devices import device_of
+from rawdet_hf.training.devices import device_of, share_of_plan
 from rawdet_hf.training.options import TrainOptions
 from rawdet_hf.training.task import Batch
 from rawdet_hf.utils.threads import default_workers, prefetched
@@ -33,16 +33,7 @@ class DetectionBatches:
 
     def __call__(self, start: int) -> Iterator[Batch]:
         options, processes = self.options, self.accelerator.num_processes
-        plan = TrainingPlan(
-            groups=self.portrait,
-            batch_size=options.batch_size,
-            steps=self.steps,
-            short_sides=options.short_sides,
-            seed=options.seed,
-            start=start,
-            processes=processes,
-            rank=self.accelerator.process_index,
-        )
+        plan = share_of_plan(self.portrait, self.steps, start, options, self.accelerator)
         mixed_steps = round(self.steps * (1 - options.plain_share)) if options.mosaic or options.mixup else 0
         jobs = ((planned, step < mixed_steps) for step, planned in enumerate(plan, start))
         return prefetched(lambda job: self._load(*job), jobs, options.workers or default_workers(processes))

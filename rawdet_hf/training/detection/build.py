@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING, PreTrainedConfig
 
 from rawdet_hf.frontends.settings import QuantizerSettings
-from rawdet_hf.models.base import RawDetector, RawDetectorConfig, class_names_of, label_fields, set_quantizer
+from rawdet_hf.hub.config import class_names_of, label_fields
+from rawdet_hf.models.base import RawDetector, RawDetectorConfig, set_quantizer
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.frozen.class_names import plain_name
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector, FrozenDetectorConfig

@@ -1,23 +1,19 @@
 """Training a detector, or the quantizer of a frozen one."""
 
-import json
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from accelerate import Accelerator
 
 from rawdet_hf.data.dataset import FrameDataset
-from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.inference.evaluate import check_protocol, predict_dataset, score_dataset
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.frozen.detector import FrozenDetector
 from rawdet_hf.models.loading import load_processor
 from rawdet_hf.models.patches.transformers import recompute_activations
 from rawdet_hf.models.runtime import compile_dense_parts
-from rawdet_hf.reports.run import History, draw_examples
+from rawdet_hf.reports.run import History
 from rawdet_hf.reports.tables import scores_text
 from rawdet_hf.training.detection.batches import DetectionBatches
 from rawdet_hf.training.detection.build import new_model, new_processor
@@ -26,13 +22,13 @@ from rawdet_hf.training.detection.pseudo_labels import needs_self_labels, self_l
 from rawdet_hf.training.devices import launched, precision_of, seed_draws
 from rawdet_hf.training.loop import fit
 from rawdet_hf.training.options import Recipe, TrainOptions
-from rawdet_hf.training.outputs import describe_run, end_run, pushing
-from rawdet_hf.training.run_folder import RunFolder, recorded
+from rawdet_hf.training.outputs import finish_run, pushing
+from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.training.task import Task
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, show
+from rawdet_hf.utils.files import read_json
 from rawdet_hf.utils.memory import MORE_MEMORY
-from rawdet_hf.utils.messages import show
+from rawdet_hf.utils.options import command
 
 
 @command(TrainOptions)
@@ -67,11 +63,9 @@ def _train(options: TrainOptions, accelerator: Accelerator) -> dict[str, Any]:
     test = scoring.open("test", srgb=options.curve == "srgb") if options.score and info.splits.get("test") else None
     unlabelled = needs_self_labels(frames, options)
     training, held_out = _split(frames, replace(options, keep_empty=True) if unlabelled else options)
-    run = RunFolder(options.out)
-    settings = recorded(options.values_of(Recipe)) | {"training_data": training.fingerprint()}
-    run.check(settings)
+    run = RunFolder(options, Recipe, training.fingerprint())
     if run.is_finished:
-        return json.loads(run.metrics_file.read_bytes())
+        return read_json(run.metrics_file, dict)
 
     seed_draws(options.seed, accelerator.device)
     sensors = sorted({labels.sensor for labels in training.labels if labels.sensor})
@@ -99,22 +93,15 @@ def _train(options: TrainOptions, accelerator: Accelerator) -> dict[str, Any]:
         task.validations = options.validations
         task.validate = lambda history: _validate(predictor, held_out, history, accelerator, run)
 
-    history = fit(task, options, accelerator, run, settings)
+    history = fit(task, options, accelerator, run)
     if accelerator.is_main_process:
         run.write_model(model, processor)
-        run.write_history(history)
-    metrics: dict[str, Any] = {}
-    predictions = None
+    metrics, scored = {}, None
     if test is not None:
-        predictions = predict_dataset(predictor, test, accelerator=accelerator)
-        metrics = score_dataset(predictor, test, predictions)
-        metrics["settings"].update(split="test", recipe=Path(options.recipe).name, steps=task.steps)
-        accelerator.log({f"test/{k}": v for k, v in metrics.items() if isinstance(v, float)}, step=task.steps)
-        if accelerator.is_main_process:
-            draw_examples(test, predictions, run.path / "predictions")
-    if accelerator.is_main_process:
-        describe_run(run, model, options, settings, history, metrics, training, test, predictions)
-    end_run(run, metrics, accelerator)
+        scored = test, predict_dataset(predictor, test, accelerator)
+        metrics = score_dataset(predictor, *scored)
+        metrics["settings"]["split"] = "test"
+    finish_run(run, model, history, metrics, accelerator, training, scored)
     return metrics
 
 
@@ -139,8 +126,7 @@ def _split(frames: FrameDataset, options: TrainOptions) -> tuple[FrameDataset, F
 def _validate(
     predictor: Predictor, held_out: FrameDataset, history: History, accelerator: Accelerator, run: RunFolder
 ) -> dict[str, float]:
-    predictions: Sequence[Prediction] = predict_dataset(predictor, held_out, accelerator=accelerator)
-    precision = score_dataset(predictor, held_out, predictions)["AP"] or 0.0
+    precision = score_dataset(predictor, held_out, predict_dataset(predictor, held_out, accelerator))["AP"] or 0.0
     if accelerator.is_main_process and precision > max(row.get("held_out/AP", -1) for row in history):
         run.write_model(predictor.model, predictor.processor, "best")
     return {"held_out/AP": precision}

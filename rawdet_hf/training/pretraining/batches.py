@@ -8,8 +8,7 @@ import torch
 from accelerate import Accelerator
 
 from rawdet_hf.data.collate import pinned
-from rawdet_hf.data.sampler import TrainingPlan
-from rawdet_hf.training.devices import device_of
+from rawdet_hf.training.devices import device_of, share_of_plan
 from rawdet_hf.training.pretraining.crops import erase, rand_augment, random_crop, read_planes
 from rawdet_hf.training.pretraining.images import NO_CLASS, Picture, PictureSet, PictureStream
 from rawdet_hf.training.pretraining.options import PretrainOptions
@@ -49,15 +48,7 @@ class PictureBatches:
         return Batch(inputs, ["grey"] * count)
 
     def _planned(self, pictures: Sequence[Picture], start: int) -> Iterator[Job]:
-        plan = TrainingPlan(
-            groups=[0] * len(pictures),
-            batch_size=self.options.batch_size,
-            steps=self.steps,
-            seed=self.options.seed,
-            start=start,
-            processes=self.accelerator.num_processes,
-            rank=self.accelerator.process_index,
-        )
+        plan = share_of_plan([0] * len(pictures), self.steps, start, self.options, self.accelerator)
         return (([pictures[index] for index in batch.indices], batch.seed) for batch in plan)
 
     def _streamed(self, stream: PictureStream, start: int) -> Iterator[Job]:

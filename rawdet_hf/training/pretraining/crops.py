@@ -17,8 +17,7 @@ from timm.data.random_erasing import RandomErasing
 from rawdet_hf.data.sources.base import spread
 from rawdet_hf.sensor.reading import read_picture
 from rawdet_hf.training.pretraining.images import Picture
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.messages import say
+from rawdet_hf.utils.errors import RawDetError, say
 
 CENTRE_SHARE = 0.875
 MIN_FIXED_AREA = 0.3

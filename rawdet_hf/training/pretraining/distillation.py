@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.utils import ModelOutput
 
-from rawdet_hf.models.backbones.model import RawBackboneConfig
-from rawdet_hf.models.backbones.model import RawBackboneForImageClassification as Classifier
-from rawdet_hf.models.base import label_fields
+from rawdet_hf.hub.config import label_fields
+from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification as Classifier
 from rawdet_hf.sensor.unprocessing import synthesize
 from rawdet_hf.training.pretraining.crops import seeded_for_timm
 from rawdet_hf.training.pretraining.options import PretrainRecipe

@@ -27,10 +27,9 @@ from rawdet_hf.training.pretraining.crops import fixed_crop, plan_fixed_crops, r
 from rawdet_hf.training.pretraining.images import NO_CLASS, Picture, PictureSet, open_pictures
 from rawdet_hf.training.pretraining.plots import plot_robustness, robustness_table
 from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, counts_batch, load_teacher, picture_batch
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.kinds import Loaded
 from rawdet_hf.utils.memory import Halving
-from rawdet_hf.utils.messages import show
 from rawdet_hf.utils.threads import default_workers, prefetched
 
 # Brightness and noise level. The paper's curves run from 80 to 791, and from 1 to 10.

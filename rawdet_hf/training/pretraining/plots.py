@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from rawdet_hf.utils.files import staged
+from rawdet_hf.utils.files import write_picture
 
 Curves = Mapping[str, Sequence[Mapping[str, float]]]
 SCORES = {"agreement": "agreement with the teacher", "top1": "top-1 accuracy"}
@@ -28,8 +28,7 @@ def plot_robustness(curves: Curves, target: Path) -> None:
         axes.grid(alpha=0.3)
     figure.axes[0].set_ylabel("%")
     figure.axes[0].legend(fontsize=8)
-    with staged(target) as partial:
-        figure.savefig(partial, dpi=110)
+    write_picture(target, figure, dpi=110)
 
 
 def robustness_table(metrics: Mapping) -> str:

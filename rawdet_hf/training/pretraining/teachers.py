@@ -10,9 +10,9 @@ from torch import Tensor
 
 from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.hub.config import class_names_of, label_fields
 from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification
 from rawdet_hf.models.backbones.weights import Weights, read_weights
-from rawdet_hf.models.base import class_names_of, label_fields
 from rawdet_hf.sensor.exposures import FULL_SCALE
 from rawdet_hf.utils.errors import RawDetError
 

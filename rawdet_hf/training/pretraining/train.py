@@ -1,7 +1,6 @@
 """Pre-training a backbone on simulated RAW."""
 
-import json
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from accelerate import Accelerator
@@ -9,7 +8,7 @@ from accelerate import Accelerator
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.training.devices import launched, precision_of, seed_draws
 from rawdet_hf.training.loop import fit
-from rawdet_hf.training.outputs import describe_run, end_run, pushing
+from rawdet_hf.training.outputs import finish_run, pushing
 from rawdet_hf.training.pretraining.batches import PictureBatches
 from rawdet_hf.training.pretraining.distillation import Distillation, new_student
 from rawdet_hf.training.pretraining.evaluate import measure_robustness, with_before
@@ -17,11 +16,11 @@ from rawdet_hf.training.pretraining.images import open_pictures
 from rawdet_hf.training.pretraining.options import PretrainOptions, PretrainRecipe
 from rawdet_hf.training.pretraining.plots import plot_robustness, robustness_table
 from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, load_teacher
-from rawdet_hf.training.run_folder import RunFolder, recorded
+from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.training.task import Task
-from rawdet_hf.utils.commands import command
-from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.messages import show
+from rawdet_hf.utils.errors import RawDetError, show
+from rawdet_hf.utils.files import read_json
+from rawdet_hf.utils.options import command
 
 
 @command(PretrainOptions)
@@ -52,11 +51,9 @@ def _pretrain(options: PretrainOptions, accelerator: Accelerator) -> dict[str, A
         pictures = open_pictures(options.data, options.streaming, options.limit)
     if pictures.size == 0:
         raise RawDetError(f"{options.data} has only pictures that are held out; add some, or give the folder above it")
-    run = RunFolder(options.out)
-    settings = recorded(options.values_of(PretrainRecipe)) | {"training_data": pictures.fingerprint}
-    run.check(settings)
+    run = RunFolder(options, PretrainRecipe, pictures.fingerprint)
     if run.is_finished:
-        return json.loads(run.metrics_file.read_bytes())
+        return read_json(run.metrics_file, dict)
 
     with accelerator.local_main_process_first():
         teacher = load_teacher(options.teacher or TEACHERS[options.backbone], options.backbone).to(accelerator.device)
@@ -65,25 +62,19 @@ def _pretrain(options: PretrainOptions, accelerator: Accelerator) -> dict[str, A
     classes = class_indices(pictures.class_names, student.config) if options.label_weight else None
     batches = PictureBatches(pictures, classes, options, accelerator)
 
-    def measure() -> dict[str, Any]:
-        return measure_robustness(
-            student, teacher, pictures, precision_of(accelerator), options.eval_crops, accelerator
-        )
-
-    before = measure()
+    measure = partial(measure_robustness, student, teacher, pictures, precision_of(accelerator), options.eval_crops)
+    before = measure(accelerator)
     model = Distillation(student, teacher, options)
     task = Task(model, batches.steps, batches, batches.largest, pass_multiple=batches.pass_multiple)
-    history = fit(task, options, accelerator, run, settings)
+    history = fit(task, options, accelerator, run)
     if accelerator.is_main_process:
         run.write_model(student, _processor(options))
-        run.write_history(history)
-    metrics = with_before(measure(), before)
-    metrics["settings"] = {"recipe": Path(options.recipe).name, "steps": task.steps, "short_side": options.short_side}
-    accelerator.log({f"test/{k}": v for k, v in metrics.items() if isinstance(v, float)}, step=task.steps)
+    metrics = with_before(measure(accelerator), before)
+    metrics["settings"] = {"short_side": options.short_side}
     if accelerator.is_main_process:
         plot_robustness(metrics["robustness"], run.path / "robustness.png")
-        describe_run(run, student, options, settings | {"teacher": teacher.config.teacher}, history, metrics)
-    end_run(run, metrics, accelerator)
+    run.settings["teacher"] = teacher.config.teacher
+    finish_run(run, student, history, metrics, accelerator)
     return metrics
 
 

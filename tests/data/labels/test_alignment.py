@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from rawdet_hf import RawDetError
 from rawdet_hf.data.labels.alignment import fit_labels

@@ -2,8 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image, ImageDraw
 
 from rawdet_hf.data.sources.demo import CAMERAS, FIGURES, HEIGHT, WIDTH, _draw_figure, draw_street, write_scenes

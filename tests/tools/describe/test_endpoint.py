@@ -7,8 +7,13 @@ from support.chat import chat_server, completion, problem
 
 from rawdet_hf.tools.describe.calls import MAX_FAILURES_IN_A_ROW, Call, open_caller
 from rawdet_hf.tools.describe.endpoint import EndpointBackend
+from rawdet_hf.tools.describe.options import DescribeOptions
 from rawdet_hf.tools.describe.replies import Reply
 from rawdet_hf.utils.errors import RawDetError
+
+
+def backend_at(model, url, key_variable=None, **limits):
+    return EndpointBackend(model, url, key_variable, DescribeOptions(model=model, data="data", out="out", **limits))
 
 
 @pytest.fixture
@@ -19,7 +24,7 @@ def server():
 
 def ask(server, picture=None, **settings):
     request = Call("Hello", 8, None, "", picture and (lambda: picture)).request("0")
-    return EndpointBackend("m", server.url, **settings).answer([request])[0]
+    return backend_at("m", server.url, **settings).answer([request])[0]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +115,7 @@ def test_a_wrong_key_stops_the_run_and_is_not_repeated(server, monkeypatch):
 @pytest.mark.parametrize("form", ["", "{host}/v1", "http://me:word@{host}/v1", "http://{host}/v1?key=word"])
 def test_an_address_that_is_none_or_holds_a_key_is_refused(server, form):
     with pytest.raises(RawDetError) as error:
-        EndpointBackend("m", form.format(host=f"127.0.0.1:{server.server_port}"))
+        backend_at("m", form.format(host=f"127.0.0.1:{server.server_port}"))
     assert "word" not in str(error.value)
 
 
@@ -118,7 +123,7 @@ def test_calls_run_at_once_and_only_failed_ones_are_made_again(server, tmp_path)
     together = threading.Barrier(3, timeout=20)
     answers = {"a": completion("A"), "b": completion(None, refusal="No."), "c": problem(400)}
     server.answer = lambda seen: (together.wait(), answers[seen.prompt])[1]
-    backend, calls = EndpointBackend("m", server.url, workers=3), [Call(prompt, 8, 0) for prompt in "abca"]
+    backend, calls = backend_at("m", server.url, workers=3), [Call(prompt, 8, 0) for prompt in "abca"]
     with open_caller(tmp_path / "calls") as caller:
         caller.make(backend, calls, "")
         assert [caller.reply(backend, call).ending for call in calls] == ["complete", "refused", "failed", "complete"]
@@ -126,11 +131,11 @@ def test_calls_run_at_once_and_only_failed_ones_are_made_again(server, tmp_path)
             pass
     with open_caller(tmp_path / "calls") as caller:
         assert [call.prompt for call in caller.new(backend, calls).values()] == ["c"]
-        assert len(caller.new(EndpointBackend("another", server.url), calls)) == 3
+        assert len(caller.new(backend_at("another", server.url), calls)) == 3
 
 
 def test_a_server_that_always_fails_is_given_up(server, tmp_path):
     server.answer = lambda _: problem(400, "unknown field")
     with open_caller(tmp_path / "calls") as caller, pytest.raises(RawDetError, match=r"in a row.*unknown field"):
-        caller.make(EndpointBackend("m", server.url, workers=1), [Call(str(n), 8, 0) for n in range(99)], "")
+        caller.make(backend_at("m", server.url, workers=1), [Call(str(n), 8, 0) for n in range(99)], "")
     assert len(server.seen) == MAX_FAILURES_IN_A_ROW

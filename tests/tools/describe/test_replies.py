@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from rawdet_hf.tools.describe.replies import Caption, Reply, parse_list, parse_rating, parse_single
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 import timm
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support.mmdet_record import mmdet_shapes
 from transformers import AutoImageProcessor, AutoModel, AutoModelForObjectDetection
 

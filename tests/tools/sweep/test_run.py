@@ -13,8 +13,7 @@ from rawdet_hf.cli.main import main
 from rawdet_hf.data import options as selection
 from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.tools.sweep import run as sweep
-from rawdet_hf.training.detection import pseudo_labels as self_labelling
-from rawdet_hf.training.detection import train as detection
+from rawdet_hf.training.detection import pseudo_labels as self_labelling, train as detection
 
 
 def run(model, scenes, out, *more):

@@ -13,8 +13,7 @@ from support.training import arguments, history, launch_two, weights
 import rawdet_hf
 from rawdet_hf.cli.main import main
 from rawdet_hf.data.dataset import open_dataset
-from rawdet_hf.training.detection import batches as detection_batches
-from rawdet_hf.training.detection import train as detection
+from rawdet_hf.training.detection import batches as detection_batches, train as detection
 from rawdet_hf.training.options import TrainOptions
 from rawdet_hf.training.recipes import load_recipe
 

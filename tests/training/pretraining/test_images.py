@@ -7,8 +7,7 @@ import datasets
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support.downloads import new_file
 from support.pictures import COLOURS, save_parquet, write_classes, write_picture
 

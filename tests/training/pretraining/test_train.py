@@ -14,8 +14,8 @@ from transformers import AutoImageProcessor, AutoModel, AutoModelForImageClassif
 
 import rawdet_hf
 from rawdet_hf.cli.main import main
+from rawdet_hf.hub.config import label_fields
 from rawdet_hf.models.backbones.model import RawBackboneConfig
-from rawdet_hf.models.base import label_fields
 from rawdet_hf.training import loop
 from rawdet_hf.training.pretraining import distillation
 from rawdet_hf.training.pretraining.distillation import Distillation, new_student

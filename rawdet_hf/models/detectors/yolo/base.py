@@ -12,6 +12,7 @@ from rawdet_hf.models.detectors.yolo.blocks import LevelHead, PathAggregation, S
 from rawdet_hf.ops.anchors import make_anchors, per_anchor
 from rawdet_hf.ops.boxes import clip, has_area, take
 from rawdet_hf.ops.dynamic_assignment import Grid
+from rawdet_hf.ops.losses import own_logits
 from rawdet_hf.ops.nms import best_pairs, suppress
 from rawdet_hf.ops.structures import Detections, Targets
 from rawdet_hf.utils.errors import RawDetError
@@ -109,7 +110,3 @@ class Yolo(RawDetector):
 def class_cross_entropy(logits: Tensor, classes: Tensor, quality: Tensor) -> Tensor:
     """Sigmoid cross-entropy summed over classes, with `quality` as the target of `classes`: B×N×C → B×N."""
     return nn.functional.softplus(logits).sum(-1) - own_logits(logits, classes) * quality
-
-
-def own_logits(logits: Tensor, classes: Tensor) -> Tensor:
-    return logits.gather(2, classes.clamp(min=0)[..., None])[..., 0]

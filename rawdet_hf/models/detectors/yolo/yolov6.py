@@ -6,13 +6,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rawdet_hf.models.base import Losses
-from rawdet_hf.models.detectors.yolo.base import Yolo, YoloConfig, own_logits
+from rawdet_hf.models.detectors.yolo.base import Yolo, YoloConfig
 from rawdet_hf.models.detectors.yolo.blocks import LevelHead, PathAggregation, PyramidPooling, output_layer, tower
 from rawdet_hf.models.layers.basic import RARE_CLASS_BIAS
 from rawdet_hf.models.layers.folding import ConvUnit, RepUnit
 from rawdet_hf.ops.boxes import scylla_iou, take
 from rawdet_hf.ops.dynamic_assignment import Grid, assign_aligned
-from rawdet_hf.ops.losses import FOCAL_ALPHA, divided, mean_over_ranks
+from rawdet_hf.ops.losses import FOCAL_ALPHA, divided, mean_over_ranks, own_logits
 from rawdet_hf.ops.structures import Targets
 
 BOX_WEIGHT = 2.5

@@ -2,8 +2,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 from support.formulas import levels_of
 
 from rawdet_hf import Quantizer, QuantizerSettings, read_raw
