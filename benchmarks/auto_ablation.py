@@ -15,7 +15,7 @@ from rawdet_hf.frontends import auto as exposure, auto as reconstruction
 from rawdet_hf.inference.evaluate import predict_dataset, score_dataset
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.loading import load_detector, reconfigure
-from rawdet_hf.models.runtime import choose_device
+from rawdet_hf.utils.options import choose_device
 
 
 def no_dither(_: object, rows: reconstruction.Lines, columns: reconstruction.Lines) -> torch.Tensor:

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 from rawdet_hf.data.labels.coco import read_coco
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.inference.loading import load_predictor
 from rawdet_hf.inference.options import PredictorOptions
+from rawdet_hf.inference.predictor import load_predictor
 from rawdet_hf.tools.annotate.label_changes import compare_files
 from rawdet_hf.tools.annotate.labelling import LabelledFrame, coco_document, label_frames, thin_out
 from rawdet_hf.utils.files import write_json

@@ -9,13 +9,14 @@ import time
 
 import torch
 
-from rawdet_hf.models.runtime import autocast, choose_device, choose_precision
+from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.sensor.unprocessing import synthesize
 from rawdet_hf.training.optimizer import build_optimizer
 from rawdet_hf.training.pretraining.distillation import Distillation, new_student
 from rawdet_hf.training.pretraining.options import PretrainRecipe
 from rawdet_hf.training.pretraining.teachers import TEACHERS, load_teacher
 from rawdet_hf.utils.memory import keep_freed_memory
+from rawdet_hf.utils.options import choose_device
 
 
 def seconds(work, device):

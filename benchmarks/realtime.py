@@ -18,8 +18,9 @@ from pathlib import Path
 import torch
 
 from rawdet_hf.models.detectors.catalog import DETECTORS
-from rawdet_hf.models.runtime import autocast, choose_device, choose_precision
+from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.utils.memory import keep_freed_memory
+from rawdet_hf.utils.options import choose_device
 
 CLASSES, CANDIDATES = 62, 300
 GAMMA = {"curve": "gamma", "bits": None, "gamma": 1 / 2.2}

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from rawdet_hf.data.sampler import same_size_batches
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.inference.loading import load_predictor
 from rawdet_hf.inference.options import DetectOptions
-from rawdet_hf.inference.predictor import Predictor
+from rawdet_hf.inference.predictor import Predictor, load_predictor
 from rawdet_hf.models.layers.folding import folded_weights
 from rawdet_hf.reports.drawing import draw_boxes
 from rawdet_hf.sensor.frame import RawFrame

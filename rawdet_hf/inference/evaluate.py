@@ -14,8 +14,7 @@ from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.data.sampler import same_size_batches
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.evaluation.scoring import score
-from rawdet_hf.inference.loading import load_predictor
-from rawdet_hf.inference.predictor import Predictor
+from rawdet_hf.inference.predictor import Predictor, load_predictor
 from rawdet_hf.models.frozen.class_names import plain_name
 from rawdet_hf.models.layers.folding import folded_weights
 from rawdet_hf.reports.tables import scores_text

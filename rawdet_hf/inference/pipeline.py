@@ -99,13 +99,11 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
         return {name: value for name, value in kwargs.items() if name != "threshold"}, forward, {}
 
     def _predictor(self, **sizes: Any) -> Any:
-        # Importing these starts transformers, which imports this module while they are half done.
-        from rawdet_hf.inference.tiling import Predictor, TiledPredictor
+        from rawdet_hf.inference.predictor import Predictor  # its import starts transformers, which imports this module
 
         options, processor = SizeOptions(**sizes), self.image_processor
         processor = processor.changed(short_side=options.short_side) if options.short_side else processor
-        plain = Predictor(self.model, processor, self.precision)
-        return TiledPredictor(plain, *options.tiling) if options.tiling else plain
+        return Predictor(self.model, processor, self.precision).tiled(options.tiling)
 
     def preprocess(self, image: FrameLike, **options: Any) -> dict[str, Any]:
         layout = {name: options.pop(name) for name in LAYOUT if name in options}

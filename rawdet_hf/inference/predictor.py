@@ -8,13 +8,17 @@ import torch
 from rawdet_hf.data.collate import batch_frames
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.hub.config import class_names_of
+from rawdet_hf.inference.options import PredictorOptions, QuantizerOptions
 from rawdet_hf.models.base import RawDetector
 from rawdet_hf.models.frozen.adapters import OwlAdapter
+from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL
+from rawdet_hf.models.loading import load_detector, reconfigure
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.memory import LESS_MEMORY, Halving, naming_memory
+from rawdet_hf.utils.options import choose_device
 
 
 class Predictor:
@@ -43,6 +47,11 @@ class Predictor:
     def settings(self) -> dict[str, int | str]:
         """What results should record beyond the quantizer, the size and the precision."""
         return {"isp": self.model.config.isp} if self.model.config.isp else {}
+
+    def tiled(self, tiling: tuple[int, int] | None) -> "Predictor":
+        from rawdet_hf.inference.tiling import TiledPredictor
+
+        return TiledPredictor(self, *tiling) if tiling else self
 
     def fit(self, frame: RawFrame) -> RawFrame:
         return self.processor.fit(frame)
@@ -84,3 +93,18 @@ def _evaluating(model: RawDetector) -> Iterator[None]:
     finally:
         for part in training:
             part.training = True
+
+
+def load_predictor(
+    options: PredictorOptions,
+    source: str | None,
+    class_names: Sequence[str] | None = None,
+    protocol: str = "calibrated",
+) -> Predictor:
+    """A loaded model that is on an accelerator runs there, unless the options name a device."""
+    device = choose_device(options.device)
+    model, processor = load_detector(source or DEFAULT_BASE_MODEL, class_names, protocol)
+    processor = reconfigure(model, processor, options.short_side, **options.values_of(QuantizerOptions))
+    if options.device or model.device.type == "cpu":
+        model.to(device)
+    return Predictor(model, processor, options.precision, options.batch_size).tiled(options.tiling)

@@ -6,23 +6,10 @@ import torch
 from torch import nn
 
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.options import choose_device
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 DENSE_PARTS = ("backbone", "neck", "head")
-
-
-def choose_device(name: str | None) -> torch.device:
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if name is None:
-        return accelerator or torch.device("cpu")
-    try:
-        device = torch.device(name.lower())
-    except RuntimeError:
-        raise RawDetError(f"unknown device {name!r}; use a name such as cpu, cuda or cuda:1") from None
-    found = accelerator is not None and accelerator.type == device.type
-    if device.type != "cpu" and not (found and (device.index or 0) < torch.accelerator.device_count()):
-        raise RawDetError(f"this machine has no device {name!r}; leave out --device, or use --device=cpu")
-    return device
 
 
 def mapped_device(device_map: Any) -> torch.device | None:

@@ -11,12 +11,13 @@ from unittest.mock import patch
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState, GradientState, PartialState
-from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
+from accelerate.tracking import get_available_trackers
 
 from rawdet_hf.data.sampler import TrainingPlan
-from rawdet_hf.models.runtime import choose_device, choose_precision
+from rawdet_hf.models.runtime import choose_precision
 from rawdet_hf.training.task import Batch
-from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.options import choose_device
 
 # How long processes wait for one that downloads or scores. NCCL's own ten minutes do not see ImageNet arrive.
 PATIENCE = timedelta(days=7)
@@ -90,8 +91,6 @@ def _check_trackers(names: tuple[str, ...]) -> None:
     """Accelerate would skip a missing tracker without a word."""
     installed = [str(tracker) for tracker in get_available_trackers()]
     for name in names:
-        if name not in LOGGER_TYPE_TO_CLASS:
-            raise unknown_name("tracker", name, LOGGER_TYPE_TO_CLASS)
         if name not in installed:
             package = "'rawdet-hf[tensorboard]'" if name == "tensorboard" else name
             raise RawDetError(f"the tracker {name} is not installed; run `pip install {package}`")

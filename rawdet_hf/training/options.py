@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, MISSING, dataclass
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from rawdet_hf.data.options import DataOptions
@@ -9,6 +10,7 @@ from rawdet_hf.frontends.settings import Bits, Curve, GammaMode, LogRange
 from rawdet_hf.hub.config import DETECTOR_TITLES, check_model
 from rawdet_hf.sensor.resizing import ShortSide
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.files import check_writable
 from rawdet_hf.utils.kinds import (
     Count,
     File,
@@ -17,6 +19,7 @@ from rawdet_hf.utils.kinds import (
     Name,
     OptionalModel,
     Positive,
+    RepoId,
     Several,
     Share,
     Whole,
@@ -25,6 +28,7 @@ from rawdet_hf.utils.kinds import (
 from rawdet_hf.utils.options import DeviceOptions, Options, option
 
 SIZE_STEP = 32
+Tracker = Literal["tensorboard", "wandb", "trackio", "mlflow", "comet_ml", "aim", "clearml", "dvclive", "swanlab"]
 Fraction = Annotated[float, Limit(lambda share: 0 < share <= 1, "choose a share above 0 and up to 1, such as 0.67")]
 
 
@@ -67,8 +71,8 @@ class RunOptions(DeviceOptions):
     out: File = option(MISSING, "the run's folder; the same command resumes a run that was stopped", metavar="DIR")
     workers: Count | None = option(None, "threads that load frames (default: by the number of cores)")
     checkpoint_every: Count | None = option(None, "steps between checkpoints (default: five minutes)")
-    report_to: Several[str] = option((), "Accelerate's trackers, such as tensorboard or wandb")
-    push_to_hub: str | None = option(None, "upload the finished model to this repository", metavar="REPO_ID")
+    report_to: Several[Tracker] = option((), "Accelerate's trackers, such as tensorboard or wandb", metavar="NAME")
+    push_to_hub: RepoId | None = option(None, "upload the finished model to this repository", metavar="REPO_ID")
     private: bool | None = option(None, "a new repository is private unless --private=False")
 
     @classmethod
@@ -82,6 +86,7 @@ class RunOptions(DeviceOptions):
         super().check()
         if self.out.exists() and not self.out.is_dir():
             raise RawDetError(f"{self.out} is a file; name a folder after --out")
+        check_writable(self.out / "settings.yaml")
         if self.private is not None and not self.push_to_hub:
             raise RawDetError("--private applies to a push; name the repository with --push-to-hub")
 
@@ -143,3 +148,5 @@ class TrainOptions(Recipe, RunOptions, DataOptions):
             raise unknown_name("detector", self.detector, [*DETECTOR_TITLES, "frozen"])
         self.check_data("train")
         check_model(self.model)
+        if self.backbone_weights not in ("imagenet", "random") and not Path(self.backbone_weights).exists():
+            check_model(self.backbone_weights)

@@ -35,7 +35,7 @@ class RecipesOptions(Options):
 
 
 @command(RecipesOptions)
-def recipes(options: RecipesOptions) -> list[str] | dict[str, Any]:
+def recipes(options: RecipesOptions) -> Any:
     """Lists the recipes of `train`, or gives the options of one.
 
     Args:

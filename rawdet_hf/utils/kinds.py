@@ -47,7 +47,7 @@ def between(low: float, high: float) -> Limit:
 
 
 _NOT_NEGATIVE = Limit(lambda value: 0 <= value < math.inf, "choose 0 or more")
-_DEVICES = re.compile(r"(cpu|cuda|mps|xpu|hpu|npu|mtia)(:\d+)?", re.IGNORECASE)
+_DEVICES = re.compile(r"(cpu|cuda|mps|xpu|hpu|mtia)(:\d+)?", re.IGNORECASE)
 
 Count = Annotated[int, Limit(lambda value: value >= 1, "choose 1 or more")]
 Whole = Annotated[int, _NOT_NEGATIVE]
@@ -55,6 +55,7 @@ Positive = Annotated[float, Limit(lambda value: 0 < value < math.inf, "choose a 
 Weight = Annotated[float, _NOT_NEGATIVE]
 Share = Annotated[float, between(0, 1)]
 Device = Annotated[str, Limit(_DEVICES.fullmatch, "use a name such as cpu, cuda or cuda:1")]
+RepoId = Annotated[str, Limit(re.compile(r"([\w.-]+/)?[\w.-]+").fullmatch, "write a name like you/my-model")]
 Several = Takes[Held | Iterable[Held], tuple[Held, ...]]
 HeightAndWidth = Takes[Iterable[int] | None, tuple[Count, Count] | None]
 PathLike = str | os.PathLike[str]

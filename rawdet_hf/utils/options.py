@@ -61,6 +61,24 @@ class DeviceOptions(Options):
     device: Takes[Any, Device | None] = option(None, "cpu, cuda, cuda:1, … (default: the accelerator, if there is one)")
     precision: Literal["auto", "fp32", "bf16", "fp16"] = option("auto", "auto is the fastest that the hardware has")
 
+    def check(self) -> None:
+        super().check()
+        if self.device and self.device.lower() != "cpu":
+            choose_device(self.device)
+
+
+def choose_device(name: str | None) -> Any:
+    import torch
+
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name is None:
+        return accelerator or torch.device("cpu")
+    device = torch.device(name.lower())
+    found = accelerator is not None and accelerator.type == device.type
+    if device.type != "cpu" and not (found and (device.index or 0) < torch.accelerator.device_count()):
+        raise RawDetError(f"this machine has no device {name!r}; leave out --device, or use --device=cpu")
+    return device
+
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")

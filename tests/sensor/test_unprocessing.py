@@ -97,5 +97,5 @@ def test_a_black_picture_stays_finite_and_no_value_is_read_back():
     "values", [{"brightness": (0,)}, {"brightness": (1, 2, 3)}, {"noise": (0, 5)}, {"noise": (float("nan"),)}]
 )
 def test_impossible_ranges_are_refused(values):
-    with pytest.raises(RawDetError, match="(brightness|noise)` cannot be"):
+    with pytest.raises(RawDetError, match=r"(brightness|noise)` cannot be"):
         Exposures(**values)

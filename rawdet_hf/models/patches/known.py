@@ -22,7 +22,7 @@ def code_checksum(function: Callable[..., Any] | None) -> str | None:
     try:
         definition: Any = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]  # type: ignore[arg-type]
         statements = definition.body[ast.get_docstring(definition) is not None :]
-    except (OSError, TypeError, SyntaxError):
+    except (OSError, TypeError, SyntaxError, AttributeError):  # it has no source, or is a lambda
         return None
     words = [argument.arg for argument in definition.args.args] + [ast.unparse(line) for line in statements]
     return f"{zlib.crc32(' '.join(words).replace('(', '').replace(')', '').encode()):08x}"  # Pythons differ in brackets

@@ -14,9 +14,8 @@ from rawdet_hf.data.labels.types import box_areas, intersections
 from rawdet_hf.data.storage.descriptions import MODEL_LABELLED
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.inference.detect import FileResult, detect_files
-from rawdet_hf.inference.loading import load_predictor
 from rawdet_hf.inference.options import PredictorOptions
-from rawdet_hf.inference.predictor import Predictor
+from rawdet_hf.inference.predictor import Predictor, load_predictor
 from rawdet_hf.models.base import RawDetectorConfig
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetectorConfig
 from rawdet_hf.models.layers.folding import folded_weights

@@ -20,13 +20,14 @@ from transformers import (
 from rawdet_hf.models.base import borrowed
 from rawdet_hf.models.frozen.stock import pin
 from rawdet_hf.models.loading import read_config
-from rawdet_hf.models.runtime import DTYPES, choose_device, choose_precision
+from rawdet_hf.models.runtime import DTYPES, choose_precision
 from rawdet_hf.models.saving.provenance import weights_checksum
 from rawdet_hf.tools.describe.calls import Request
 from rawdet_hf.tools.describe.options import DescribeOptions
 from rawdet_hf.tools.describe.replies import Reply
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.memory import naming_memory
+from rawdet_hf.utils.options import choose_device
 
 DEFAULT_TEMPERATURE = 0.5  # at 0 the second description would copy the first, and the ceiling would say nothing
 

@@ -8,7 +8,7 @@ from rawdet_hf.data.options import DataOptions
 from rawdet_hf.frontends.settings import Bits, Curve, GammaMode
 from rawdet_hf.hub.config import check_model
 from rawdet_hf.sensor.resizing import ShortSide
-from rawdet_hf.utils.files import check_json_target
+from rawdet_hf.utils.files import check_json_target, check_writable
 from rawdet_hf.utils.kinds import Count, File, ModelName, OptionalFile, Positive, Several, Whole
 from rawdet_hf.utils.options import DeviceOptions, option
 
@@ -29,7 +29,7 @@ class SweepOptions(DeviceOptions, DataOptions):
     model: ModelName = option(MISSING, "a stock transformers detector, or one of ours", positional=True, metavar="M")
     _: KW_ONLY
     out: File = option(Path("sweep"), "the same command resumes; other curves or bits add cells", metavar="DIR")
-    curve: Several[Curve] = option((), "default: all, with srgb where the data has it")
+    curve: Several[Curve] = option((), "default: all, with srgb where the data has it", metavar="NAME")
     bits: Several[Bits] = option((4, 6, 8, 12), "the bit depths")
     steps: Whole = option(200, "steps of fitting for each curve that has a γ; 0 fits nothing")
     batch_size: Count = option(4, "frames in a step of fitting")
@@ -40,6 +40,7 @@ class SweepOptions(DeviceOptions, DataOptions):
 
     def check(self) -> None:
         super().check()
+        check_writable(self.out / "scores.json")
         check_json_target(self.json)
         self.check_data("test")
         check_model(self.model)

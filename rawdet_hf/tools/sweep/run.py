@@ -16,9 +16,8 @@ from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.frontends.settings import QuantizerSettings
 from rawdet_hf.inference.evaluate import check_protocol, predict_dataset, score_dataset
-from rawdet_hf.inference.loading import load_predictor
 from rawdet_hf.inference.options import PredictorOptions
-from rawdet_hf.inference.predictor import Predictor
+from rawdet_hf.inference.predictor import Predictor, load_predictor
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.saving.provenance import weights_checksum
 from rawdet_hf.tools.sweep.options import Cell, SweepOptions

@@ -20,7 +20,7 @@ from rawdet_hf.models.backbones.model import RawBackboneForImageClassification a
 from rawdet_hf.models.base import borrowed, set_quantizer
 from rawdet_hf.models.loading import reconfigure
 from rawdet_hf.models.processing import RawDetImageProcessor
-from rawdet_hf.models.runtime import autocast, choose_device, choose_precision
+from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.sensor.exposures import Exposures
 from rawdet_hf.sensor.unprocessing import synthesize
 from rawdet_hf.training.pretraining.crops import fixed_crop, plan_fixed_crops, read_planes
@@ -30,6 +30,7 @@ from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, cou
 from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.kinds import Loaded
 from rawdet_hf.utils.memory import Halving
+from rawdet_hf.utils.options import choose_device
 from rawdet_hf.utils.threads import default_workers, prefetched
 
 # Brightness and noise level. The paper's curves run from 80 to 791, and from 1 to 10.

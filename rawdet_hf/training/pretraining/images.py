@@ -94,16 +94,18 @@ def _explained() -> Iterator[None]:
         raise RawDetError(f"the stream of pictures broke off: {cause}") from None
 
 
-def open_pictures(source: str, streaming: bool = False, limit: int | None = None) -> PictureSet:
-    """`limit` applies to the training pictures. Which ones are held out follows from the set alone."""
+def check_pictures(source: str) -> None:
     if (Path(source) / INFO_FILE).is_file():
         raise RawDetError(f"{source} is a prepared detection dataset; a backbone takes a folder of plain sRGB pictures")
-    if Path(source).is_dir():
-        listing = Listing(Path(source))
-        if not listing.with_suffix(".parquet"):
-            return _open_folder(listing, limit)
-    elif Path(source).exists() or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", source):
+    if Path(source).is_file() or not (Path(source).is_dir() or re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", source)):
         raise RawDetError(f"{source}: no such folder; give a folder of pictures, or a Hub id like ILSVRC/imagenet-1k")
+
+
+def open_pictures(source: str, streaming: bool = False, limit: int | None = None) -> PictureSet:
+    """`limit` applies to the training pictures. Which ones are held out follows from the set alone."""
+    check_pictures(source)
+    if Path(source).is_dir() and not (listing := Listing(Path(source))).with_suffix(".parquet"):
+        return _open_folder(listing, limit)
     return _open_dataset(source, streaming, limit)
 
 

@@ -1,9 +1,11 @@
 """Everything that a pre-training run can be told: the keys of its recipes, and the flags."""
 
 from dataclasses import KW_ONLY, MISSING, dataclass
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 from rawdet_hf.frontends.settings import Bits, LogRange, QuantizerSettings
+from rawdet_hf.hub.config import check_model
 from rawdet_hf.sensor.exposures import Exposures
 from rawdet_hf.training.options import Fraction, Optimization, RunOptions
 from rawdet_hf.utils.errors import RawDetError
@@ -77,3 +79,10 @@ class PretrainOptions(PretrainRecipe, RunOptions):
     data: Name = option(MISSING, "a folder of pictures, with or without classes, or a Hub id", metavar="DIR")
     streaming: bool = option(False, "read a Hub dataset as it downloads, and store none of it")
     limit: Count | None = option(None, "train on only this many pictures")
+
+    def check(self) -> None:
+        from rawdet_hf.training.pretraining.images import check_pictures
+
+        super().check()
+        check_pictures(self.data)
+        check_model(None if self.teacher and Path(self.teacher).exists() else self.teacher)

@@ -12,7 +12,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from support.detectors import SMALL, build
 
-from rawdet_hf.models.runtime import autocast, choose_device, choose_precision
+from rawdet_hf.models.runtime import autocast, choose_precision
+from rawdet_hf.utils.options import choose_device
 
 SIZE, WHITE, MAX_STEPS = (160, 192), 4095, 600
 _REGIONS = {"roi_samples": 64, "train_proposals": 200, "test_proposals": 100}

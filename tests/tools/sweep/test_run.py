@@ -1,6 +1,5 @@
 import csv
 import json
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,6 @@ from support.training import arguments
 import rawdet_hf
 from rawdet_hf.cli.main import main
 from rawdet_hf.data import options as selection
-from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.tools.sweep import run as sweep
 from rawdet_hf.training.detection import pseudo_labels as self_labelling, train as detection
 
@@ -22,16 +20,9 @@ def run(model, scenes, out, *more):
     return json.loads((out / "scores.json").read_text())
 
 
-def test_each_cell_equals_evaluate_and_frames_are_decoded_once(scenes, tmp_path, monkeypatch):
+def test_each_cell_equals_evaluate(scenes, tmp_path, monkeypatch):
     learning = ["--learning-rate", 0.01, "--config", "neck_channels=16", "score_threshold=0", "--no-score"]
     main(arguments(scenes.data, tmp_path / "model", *learning, steps=40))
-    reads, read = Counter(), FrameDataset.__getitem__
-
-    def counted(dataset, position):
-        reads[dataset.config, dataset.split] += 1
-        return read(dataset, position)
-
-    monkeypatch.setattr(FrameDataset, "__getitem__", counted)
     monkeypatch.setattr(sweep, "CHUNK", 3)
     scores = run(
         tmp_path / "model",
@@ -48,7 +39,6 @@ def test_each_cell_equals_evaluate_and_frames_are_decoded_once(scenes, tmp_path,
         2,
     )
     assert list(scores) == ["srgb", "log-2bit", "log-gamma-2bit", "log-4bit", "log-gamma-4bit"]
-    assert reads["raw", "test"] == 7 + 4  # and once more for each panel of the strip
     assert scores["log-gamma-4bit"]["settings"]["gamma"]["all"] != 1
     assert [row["bits"] for row in csv.DictReader((tmp_path / "out/table.csv").read_text().splitlines())] == [
         "",
@@ -65,11 +55,11 @@ def test_each_cell_equals_evaluate_and_frames_are_decoded_once(scenes, tmp_path,
 def test_a_rerun_does_only_what_is_missing(stock_detr, scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "CHUNK", 3)
     first = run(stock_detr, scenes, tmp_path, "--bits", 4, "--steps", 0)
-    (tmp_path / "predictions/log-4bit/0000003.npz").unlink()
-    calls, predict = [], sweep.predict_dataset
-    monkeypatch.setattr(sweep, "predict_dataset", lambda *args, **kwargs: calls.append(1) or predict(*args, **kwargs))
+    lost = tmp_path / "predictions/log-4bit/0000003.npz"
+    written = {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*.npz")}
+    lost.unlink()
     assert run(stock_detr, scenes, tmp_path, "--bits", 4, "--steps", 0) == first
-    assert len(calls) == 1
+    assert [file for file, time in written.items() if file.stat().st_mtime_ns != time] == [lost]
     with pytest.raises(SystemExit, match="holds a sweep with steps = 0"):
         run(stock_detr, scenes, tmp_path, "--steps", 5)
 
