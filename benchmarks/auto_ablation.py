@@ -10,25 +10,26 @@ from unittest.mock import patch
 
 import torch
 
+from rawdet_hf import keep_freed_memory
 from rawdet_hf.data.dataset import FrameDataset, open_dataset
-from rawdet_hf.frontends import auto as exposure, auto as reconstruction
+from rawdet_hf.frontends import auto
 from rawdet_hf.inference.evaluate import predict_dataset, score_dataset
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.loading import load_detector, reconfigure
 from rawdet_hf.utils.options import choose_device
 
 
-def no_dither(_: object, rows: reconstruction.Lines, columns: reconstruction.Lines) -> torch.Tensor:
+def no_dither(_: object, rows: auto.Lines, columns: auto.Lines) -> torch.Tensor:
     return torch.zeros((), device=rows.is_odd.device)
 
 
 WITHOUT = {
     "nothing": nullcontext(),
-    "dither": patch.object(reconstruction.Reconstruction, "dither", no_dither),
-    "smoothing": patch.object(reconstruction, "SMOOTHING", 0),
-    "contrast": patch.object(reconstruction, "CONTRAST", 0),
-    "balance": patch.object(exposure, "BALANCE_RANGE", (1, 1)),
-    "lamp-guard": patch.object(exposure, "LOWEST_MEAN", 1e-3),
+    "dither": patch.object(auto.Reconstruction, "dither", no_dither),
+    "smoothing": patch.object(auto, "SMOOTHING", 0),
+    "contrast": patch.object(auto, "CONTRAST", 0),
+    "balance": patch.object(auto, "BALANCE_RANGE", (1, 1)),
+    "lamp-guard": patch.object(auto, "LOWEST_MEAN", 1e-3),
 }
 
 
@@ -55,6 +56,7 @@ def main() -> None:
     parser.add_argument("--bits", type=int, nargs="+", default=[2, 4])
     parser.add_argument("--without", nargs="+", choices=WITHOUT, default=list(WITHOUT))
     options = parser.parse_args()
+    keep_freed_memory()
     frames = open_dataset(options.data, options.split, limit=options.limit)
     model, processor = load_detector(options.model, frames.info.class_names, frames.info.protocol)
     model.to(choose_device(None))

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import torch
 
+from rawdet_hf import folded_weights, keep_freed_memory
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.runtime import autocast, choose_precision
-from rawdet_hf.utils.memory import keep_freed_memory
 from rawdet_hf.utils.options import choose_device
 
 CLASSES, CANDIDATES = 62, 300
@@ -122,7 +122,8 @@ def main():
     if options.peer:
         peer = runpy.run_path(options.peer)
         cases |= {f"peer, {each}": peers(peer, options.side, device, each) for each in ("fp32", precision)}
-    rounds = [{name: seconds(run, device) for name, run in cases.items()} for _ in range(options.rounds)]
+    with folded_weights():
+        rounds = [{name: seconds(run, device) for name, run in cases.items()} for _ in range(options.rounds)]
     for name in cases:
         median = statistics.median(times[name] for times in rounds)
         line = f"{name:24}{1000 * median:8.1f} ms{1 / median:8.2f} frames/s"

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from rawdet_hf import folded_weights, keep_freed_memory
 from rawdet_hf.data.dataset import open_dataset
 from rawdet_hf.data.labels.types import Labels
 from rawdet_hf.evaluation.scoring import score
@@ -59,12 +60,14 @@ def reports_on_seams(labels, found, windows):
     return counts[crossed], counts[~crossed]
 
 
+@folded_weights()
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("dataset")
     parser.add_argument("--model", default="facebook/detr-resnet-50")
     parser.add_argument("--frames", type=int, default=3)
     options = parser.parse_args()
+    keep_freed_memory()
     dataset = open_dataset(options.dataset, "test")
     sensors = dataset.info.sensors[: options.frames]
     frames, labels = zip(*(assemble(dataset, sensor, number) for number, sensor in enumerate(sensors)), strict=True)

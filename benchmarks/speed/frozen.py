@@ -6,7 +6,7 @@ import torch
 import transformers as hf
 from torchvision.ops import box_convert
 
-from benchmarks.speed.ours import step_maker
+from benchmarks.speed.ours import measure_as_commands_run
 from benchmarks.speed.timing import STILL, WHITE, make_frames, measure
 from rawdet_hf import FrozenDetector, QuantizerSettings
 from rawdet_hf.models.frozen.detector import DEFAULT_PROMPT
@@ -39,7 +39,7 @@ def run(kind, setting, job):
         return measure(job, stock_step_maker(detector, tokenizer, setting, job), setting)
     model = wrap(detector, tokenizer, QuantizerSettings("gamma", 4), recompute_activations=kind != "default")
     recipe = load_recipe("frozen", {"learning_rate": STILL})
-    return measure(job, step_maker(model.to(setting.device), recipe, setting, job), setting)
+    return measure_as_commands_run(model.to(setting.device), recipe, setting, job)
 
 
 def stock_step_maker(detector, tokenizer, setting, job):

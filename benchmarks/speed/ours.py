@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchmarks.speed.timing import BLACK, STILL, WHITE, make_frames, measure
-from rawdet_hf import RawDetImageProcessor, RawFrame
+from rawdet_hf import RawDetImageProcessor, RawFrame, folded_weights, keep_freed_memory
 from rawdet_hf.data.collate import batch_frames, batch_labels
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.runtime import autocast, compile_dense_parts
@@ -28,9 +28,15 @@ def run(name, setting, classes, weights_file, jobs):
             compile_dense_parts(model)
         elif setting.compiled:
             model.compile(mode="reduce-overhead", dynamic=False)
-        return measure(job, step_maker(model, recipe, setting, job), setting)
+        return measure_as_commands_run(model, recipe, setting, job)
 
     return [time_job(job) for job in jobs]
+
+
+def measure_as_commands_run(model, recipe, setting, job):
+    keep_freed_memory()
+    with folded_weights():
+        return measure(job, step_maker(model, recipe, setting, job), setting)
 
 
 def step_maker(model, recipe, setting, job):
