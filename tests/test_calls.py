@@ -175,6 +175,10 @@ def test_backbones_and_teachers_may_be_loaded(scenes, tmp_path):
     small = {"steps": 1, "batch_size": 2, "short_side": 64, "precision": "fp32"}
     rawdet_hf.pretrain("r18", data=photos, teacher=teacher, out=tmp_path / "backbone", eval_crops=2, **small)
     assert rawdet_hf.evaluate(teacher, data=photos, limit=2, json=tmp_path / "a.json", **QUICK)["crops"] == 2
+    scoring = {"data": photos, "limit": 2, "json": tmp_path / "a.json", **QUICK}
+    with pytest.raises(RawDetError, match="give that as `teacher`"):
+        rawdet_hf.evaluate(tmp_path / "backbone", **scoring)
+    assert rawdet_hf.evaluate(tmp_path / "backbone", teacher=teacher, **scoring)["crops"] == 2
     backbone = AutoModelForImageClassification.from_pretrained(tmp_path / "backbone")
     for name, weights in (("named", tmp_path / "backbone"), ("loaded", backbone)):
         rawdet_hf.train("demo", backbone_weights=weights, data=scenes.data, out=tmp_path / name, score=False, **small)

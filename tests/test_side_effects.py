@@ -2,9 +2,12 @@
 
 import copy
 import platform
+import queue
 import random
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ from accelerate.state import AcceleratorState
 from safetensors.torch import load_file
 from support import pictures
 from support.stock import save_grounding_dino
+from torch.nn.utils import prune
 from transformers import AutoModel, AutoModelForObjectDetection, AutoModelForZeroShotObjectDetection, pipeline
 
 import rawdet_hf
@@ -142,3 +146,55 @@ def test_the_callers_random_numbers_go_on_where_they_were(scenes, stock_detr, fr
     rawdet_hf.detect(frame, model=tmp_path / "run")
     rawdet_hf.detect(frame, model=stock_detr, short_side=64)
     assert states() == before
+
+
+def test_a_wrapper_or_a_changed_pipeline_has_weights_of_its_own(stock_detr, tiny_run, frame):
+    stock, ours = (AutoModelForObjectDetection.from_pretrained(folder) for folder in (stock_detr, tiny_run))
+    for model, made in ((stock, rawdet_hf.FrozenDetector.wrap(stock)), (ours, pipeline_of(ours, bits=2).model)):
+        before = rawdet_hf.detect(frame, model=made, threshold=0, short_side=64)
+        for weight in model.parameters():
+            weight.data *= 0.9
+        assert rawdet_hf.detect(frame, model=made, threshold=0, short_side=64) == before
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_training_ignores_the_blocks_around_it(scenes, tmp_path, precision):
+    def weights_and_scores(name):
+        options = {"holdout": 0.3, "validations": 2, "precision": precision, "config": {"score_threshold": 0}}
+        scores = rawdet_hf.train("demo", data=scenes.data, out=tmp_path / name, **BRIEFLY, **options)
+        files = ("model.safetensors", "predictions/" + min((tmp_path / name / "predictions").iterdir()).name)
+        return scores, [(tmp_path / name / file).read_bytes() for file in files]
+
+    with torch.inference_mode(), torch.autocast("cpu"), rawdet_hf.folded_weights():
+        inside = weights_and_scores("inside")
+        assert torch.is_autocast_enabled("cpu") and not torch.is_grad_enabled()
+    assert (torch.autocast_increment_nesting(), torch.autocast_decrement_nesting()) == (1, 0)
+    assert inside == weights_and_scores("outside")
+
+
+def test_runs_from_two_threads_take_turns(scenes, tmp_path):
+    def run(precision):
+        rawdet_hf.train("demo", data=scenes.data, out=tmp_path / precision, precision=precision, score=False, **BRIEFLY)
+
+    before = dict(AcceleratorState._shared_state), torch.get_rng_state().tolist()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, ["fp32", "bf16"]))
+    assert (AcceleratorState._shared_state, torch.get_rng_state().tolist()) == before
+
+
+def test_a_model_may_be_pruned_hooked_partly_training_and_far_from_its_folder(tiny_run, frame, tmp_path, monkeypatch):
+    monkeypatch.chdir(tiny_run.parent)
+    model = AutoModel.from_pretrained(tiny_run.name)
+    monkeypatch.chdir(tmp_path)
+    prune.l1_unstructured(model.head.classes, "weight", 0.3)
+    seen = queue.Queue()  # which cannot be copied
+    model.backbone.train().register_forward_hook(partial(lambda own, *_: own.put(1), seen))
+    before = all_about(model)
+    assert rawdet_hf.detect(frame, model=model, threshold=0, classes=None) and pipeline_of(model)(frame, threshold=0)
+    assert seen.qsize() == 2 and all_about(model) == before
+
+
+def test_a_wrapper_from_inference_mode_can_be_fitted(stock_detr, scenes, tmp_path):
+    with torch.inference_mode():
+        model = rawdet_hf.FrozenDetector.wrap(stock_detr)
+    assert "AP" in rawdet_hf.train("frozen", model=model, data=scenes.data, out=tmp_path, probe=False, **BRIEFLY)

@@ -7,7 +7,7 @@ from typing import Any, Self
 from transformers import AutoModelForObjectDetection, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from rawdet_hf.inference.options import QuantizerOptions, SizeOptions
+from rawdet_hf.inference.options import DetectOptions, QuantizerOptions, SizeOptions
 from rawdet_hf.models.base import RawDetector, RawDetectorConfig, borrowed, load_every_weight
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector
 from rawdet_hf.models.frozen.stock import HUB_OPTIONS, load_stock_detector
@@ -18,7 +18,7 @@ from rawdet_hf.models.runtime import choose_precision
 from rawdet_hf.models.saving.mixins import Publishable
 from rawdet_hf.sensor.formats.layout import LayoutOptions
 from rawdet_hf.utils.errors import RawDetError, unknown_name
-from rawdet_hf.utils.options import held_types
+from rawdet_hf.utils.options import convert_values, held_types
 
 TASK = "raw-object-detection"
 LAYOUT = tuple(held_types(LayoutOptions))
@@ -76,7 +76,7 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
         if "device_map" in options:
             kwargs.setdefault("device", model.device)  # or the stock constructor would move it to the first GPU
         changes = QuantizerOptions(**{name: kwargs.pop(name, None) for name in held_types(QuantizerOptions)})
-        own = borrowed(model)  # which may get another quantizer, or be moved by the stock constructor
+        own = borrowed(model, lasting=changes != QuantizerOptions())  # the stock constructor may move it
         super().__init__(own, image_processor=reconfigure(own, image_processor, **vars(changes)), **kwargs)
         if changes == QuantizerOptions() and own.device == model.device:
             self.model = model
@@ -112,6 +112,7 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
     def _forward(self, inputs: dict[str, Any], threshold: float | None = None, **options: Any) -> dict[str, Any]:
         predictor = self._predictor(**options)
         threshold = predictor.default_threshold if threshold is None else threshold
+        convert_values(DetectOptions, {"threshold": threshold})
         frames = inputs["frames"]  # a list under batch_size > 1
         found = predictor(frames if isinstance(frames, list) else [frames], threshold)
         records = [prediction._asdict() for prediction in found]

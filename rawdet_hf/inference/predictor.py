@@ -16,7 +16,6 @@ from rawdet_hf.models.loading import load_detector, reconfigure
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.memory import LESS_MEMORY, Halving, naming_memory
 from rawdet_hf.utils.options import choose_device
 
@@ -56,14 +55,13 @@ class Predictor:
     def fit(self, frame: RawFrame) -> RawFrame:
         return self.processor.fit(frame)
 
-    def __call__(self, frames: Sequence[RawFrame], threshold: float = 0.0) -> list[Prediction]:
-        """`frames` come from `fit`. Boxes are in pixels of each frame's full size."""
-        if not 0 <= threshold <= 1:
-            raise RawDetError(f"--threshold cannot be {threshold}; choose a score from 0 to 1")
-        return self.predict(frames, threshold)
+    def __call__(
+        self, frames: Sequence[RawFrame], threshold: float = 0.0, whole: RawFrame | None = None
+    ) -> list[Prediction]:
+        """`frames` come from `fit`. Boxes are in pixels of each frame's full size.
 
-    def predict(self, frames: Sequence[RawFrame], threshold: float, whole: RawFrame | None = None) -> list[Prediction]:
-        """Where `frames` are tiles, per-frame statistics come from `whole`, the fitted frame that holds them."""
+        Where `frames` are tiles, per-frame statistics come from `whole`, the fitted frame that holds them.
+        """
         with naming_memory(f"on {self.model.device} for a single frame", self.memory_remedy):
             parts = self._halving(lambda part: self._predict_at_once(part, threshold, whole), frames)
         return [prediction for part in parts for prediction in part]
@@ -85,7 +83,7 @@ class Predictor:
 @contextmanager
 def _evaluating(model: RawDetector) -> Iterator[None]:
     """The model may be one that its owner is training."""
-    training = [part for part in model.modules() if part.training] if model.training else []
+    training = [part for part in model.modules() if part.training]
     try:
         for part in training:
             part.training = False

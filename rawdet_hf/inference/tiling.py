@@ -117,7 +117,9 @@ class TiledPredictor(Predictor):
     def fit(self, frame: RawFrame) -> RawFrame:
         return frame
 
-    def predict(self, frames: Sequence[RawFrame], threshold: float, whole: RawFrame | None = None) -> list[Prediction]:
+    def __call__(
+        self, frames: Sequence[RawFrame], threshold: float = 0.0, whole: RawFrame | None = None
+    ) -> list[Prediction]:
         return [self._detect(frame, threshold) for frame in frames]
 
     def windows(self, size: tuple[int, int]) -> list[tuple[int, int, int, int]]:
@@ -141,7 +143,7 @@ class TiledPredictor(Predictor):
         lowest = TRUSTED_SHARE * threshold  # a weaker box may still complete a stronger one
         step, found = self.plain.batch_size, []
         for tiles in prefetched(load, (windows[i : i + step] for i in range(0, len(windows), step)), default_workers()):
-            found += self.plain.predict(tiles, lowest, whole)
+            found += self.plain(tiles, lowest, whole)
         views = [
             View(
                 np.array([left, top, left + width, top + height]),

@@ -1,5 +1,7 @@
 """Registers our models with transformers' Auto classes."""
 
+from typing import Any
+
 from transformers import (
     AutoConfig,
     AutoImageProcessor,
@@ -9,21 +11,17 @@ from transformers import (
 )
 
 from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification, RawBackboneModel
-from rawdet_hf.models.base import RawDetector
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.frozen.detector import FrozenDetector
-from rawdet_hf.models.processing import RawDetImageProcessor
+from rawdet_hf.models.processing import RawDetImageProcessor as Processor
 
-_PROCESSORS = {"torchvision": RawDetImageProcessor, "pil": RawDetImageProcessor}
-_DETECTORS: list[type[RawDetector]] = [*DETECTORS.values(), FrozenDetector]
+_DETECTORS: list[Any] = [*DETECTORS.values(), FrozenDetector]
 
-for _detector in _DETECTORS:
-    AutoConfig.register(_detector.config_class.model_type, _detector.config_class)
-    AutoModelForObjectDetection.register(_detector.config_class, _detector)
-    AutoModel.register(_detector.config_class, _detector)
-    AutoImageProcessor.register(_detector.config_class, image_processor_classes=dict(_PROCESSORS))
-
-AutoConfig.register(RawBackboneConfig.model_type, RawBackboneConfig)
-AutoModel.register(RawBackboneConfig, RawBackboneModel)
+for _model in (*_DETECTORS, RawBackboneModel):
+    _config = _model.config_class
+    AutoConfig.register(_config.model_type, _config)
+    AutoModel.register(_config, _model)
+    AutoImageProcessor.register(_config, image_processor_classes=dict.fromkeys(("torchvision", "pil"), Processor))
+    if _model in _DETECTORS:
+        AutoModelForObjectDetection.register(_config, _model)
 AutoModelForImageClassification.register(RawBackboneConfig, RawBackboneForImageClassification)
-AutoImageProcessor.register(RawBackboneConfig, image_processor_classes=dict(_PROCESSORS))

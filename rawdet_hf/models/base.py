@@ -29,72 +29,14 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 Losses = dict[str, Tensor]
 
 
-class RawPreTrainedModel(PreTrainedModel):
-    """Parts initialise and freeze themselves in their constructors, as in plain PyTorch, before `post_init()`.
-
-    Left alone, transformers would overwrite those values, thaw every weight on loading, and leave whatever a
-    checkpoint lacks (a head for other classes, a new γ, a buffer that is not saved) as uninitialised memory.
-    """
-
-    main_input_name = "pixel_values"
-    float32_parts: tuple[str, ...] = ()  # the endings of the names of parts that no cast may round
-    _dtype = torch.float32
-
-    def post_init(self) -> None:
-        self._frozen_names = {name for name, weight in self.named_parameters() if not weight.requires_grad}
-        self._apply(lambda tensor: tensor)  # under `dtype=`, the constructors made everything in that one
-        super().post_init()
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """That of the weights that a cast reaches, which is the one that the model computes in."""
-        return self._dtype
-
-    def _apply(self, fn: Conversion, recurse: bool = True) -> Self:
-        """`half()`, `to()` and their like all end here, also when they are called on a module around this one."""
-        super()._apply(casting_only(castable_weights(self, self.float32_parts), fn), recurse)
-        self._dtype = next((weight.dtype for weight in castable_weights(self, self.float32_parts)), self._dtype)
-        return self
-
-    def _init_weights(self, module: nn.Module) -> None:
-        """The constructors have done it."""
-
-    @classmethod
-    def from_pretrained(
-        cls, *args: Any, output_loading_info: bool = False, device_map: Any = None, **kwargs: Any
-    ) -> Any:
-        device = mapped_device(device_map)
-        kwargs.setdefault("use_kernels", False)  # loading fetches and runs no code
-        model, report = super().from_pretrained(*args, output_loading_info=True, **kwargs)
-        model._initialise(set(_unloaded_weights(report)))
-        for name, weight in model.named_parameters():
-            if name in model._frozen_names:
-                weight.requires_grad_(False)
-        model._complete(kwargs)
-        model.to(device)
-        return (model, report) if output_loading_info else model
-
-    def _complete(self, options: dict[str, Any]) -> None:
-        """Adds what the checkpoint only names. `options` are the keywords of `from_pretrained`."""
-
-    @torch.no_grad()
-    def _initialise(self, not_loaded: set[str]) -> None:
-        not_saved = dict(self.named_buffers()).keys() - self.state_dict().keys()
-        # A transformers model inside ours looks after its own tensors.
-        nested = tuple(f"{name}." for name, part in self.named_modules() if name and isinstance(part, PreTrainedModel))
-        names = {name for name in not_loaded | not_saved if not name.startswith(nested)}
-        if names:
-            with torch.random.fork_rng(devices=[]):
-                fresh = type(self)(self.config)
-            for name, value in chain(fresh.named_parameters(), fresh.named_buffers()):
-                if name in names:
-                    self.get_parameter_or_buffer(name).copy_(value)
-
-
-def borrowed(model: Any) -> Any:
-    """A copy that shares the tensors' memory. Moving, casting or rebuilding it leaves `model` as it is."""
-    shared: dict[int, Any] = {id(buffer): buffer.detach() for buffer in model.buffers()}
-    shared |= {id(weight): nn.Parameter(weight.detach(), weight.requires_grad) for weight in model.parameters()}
+def borrowed(model: Any, lasting: bool = False) -> Any:
+    """A copy that can be moved, cast or rebuilt. It shares the tensors' memory, unless it outlasts the call."""
+    shared: dict[int, Any] = {}
+    for part in model.modules():
+        shared |= {id(hook): hook for hook in (*part._forward_hooks.values(), *part._forward_pre_hooks.values())}
+        for tensor in filter(torch.is_tensor, chain(part.parameters(False), part.buffers(False), vars(part).values())):
+            own = tensor.detach().clone() if lasting or tensor.is_inference() else tensor.detach()
+            shared[id(tensor)] = nn.Parameter(own, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else own
     return copy.deepcopy(model, shared)
 
 
@@ -141,10 +83,17 @@ class RawDetectorOutput(ModelOutput):
     loss_divisors: Losses | None = None  # what each term is a mean over, such as the objects; if None, the frames
 
 
-class RawInputModel(PublishableModel, RawPreTrainedModel):
-    """A model that takes sensor counts, through a quantizer of its own."""
+class RawInputModel(PublishableModel, PreTrainedModel):
+    """A model that takes sensor counts, through a quantizer of its own.
 
-    float32_parts: tuple[str, ...] = ("quantizer", "isp")
+    Parts initialise and freeze themselves in their constructors, as in plain PyTorch, before `post_init()`. Left
+    alone, transformers would overwrite those values, thaw every weight on loading, and leave whatever a checkpoint
+    lacks (a head for other classes, a new γ, a buffer that is not saved) as uninitialised memory.
+    """
+
+    main_input_name = "pixel_values"
+    float32_parts: tuple[str, ...] = ("quantizer", "isp")  # the endings of the names of parts that no cast may round
+    _dtype = torch.float32
 
     def __init__(self, config: RawInputConfig) -> None:
         super().__init__(config)
@@ -159,18 +108,61 @@ class RawInputModel(PublishableModel, RawPreTrainedModel):
         """A frozen model behind a fixed curve has no weight until its detector is attached."""
         return next((weight.device for weight in self.parameters()), torch.device("cpu"))
 
+    def post_init(self) -> None:
+        self._frozen_names = {name for name, weight in self.named_parameters() if not weight.requires_grad}
+        self._apply(lambda tensor: tensor)  # under `dtype=`, the constructors made everything in that one
+        super().post_init()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of the weights that a cast reaches, which is the one that the model computes in."""
+        return self._dtype
+
+    def _apply(self, fn: Conversion, recurse: bool = True) -> Self:
+        """`half()`, `to()` and their like all end here, also when they are called on a module around this one."""
+        super()._apply(casting_only(castable_weights(self, self.float32_parts), fn), recurse)
+        self._dtype = next((weight.dtype for weight in castable_weights(self, self.float32_parts)), self._dtype)
+        return self
+
+    def _init_weights(self, module: nn.Module) -> None:
+        """The constructors have done it."""
+
     @classmethod
-    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
+    def from_pretrained(cls, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
         """`curve`, `bits` and `gamma` replace the saved quantizer's; `bits=None` leaves the curve unquantized."""
         changes = {name: kwargs.pop(name) for name in ("curve", "bits", "gamma") if name in kwargs}
-        loaded = super().from_pretrained(*args, **kwargs)
-        model = loaded[0] if isinstance(loaded, tuple) else loaded  # a tuple under output_loading_info
-        saved = model.quantizer.settings.curve
+        device = mapped_device(kwargs.pop("device_map", None))
+        kwargs.setdefault("use_kernels", False)  # loading fetches and runs no code
+        model, report = super().from_pretrained(*args, output_loading_info=True, **kwargs)
+        model._initialise(set(_unloaded_weights(report)))
+        for name, weight in model.named_parameters():
+            if name in model._frozen_names:
+                weight.requires_grad_(False)
+        model._complete(kwargs)
+        saved = model.to(device).quantizer.settings.curve
         if (changes.get("curve", saved) == "srgb") != (saved == "srgb"):
             raise RawDetError("a change between RAW and sRGB needs another processor too; use a command's --curve")
         if changes:
             change_quantizer(model, **changes)
-        return loaded
+        if (folder := Path(model.name_or_path)).is_dir():  # its processor stays in reach from another working folder
+            model.name_or_path = str(folder.absolute())
+        return (model, report) if output_loading_info else model
+
+    def _complete(self, options: dict[str, Any]) -> None:
+        """Adds what the checkpoint only names. `options` are the keywords of `from_pretrained`."""
+
+    @torch.no_grad()
+    def _initialise(self, not_loaded: set[str]) -> None:
+        not_saved = dict(self.named_buffers()).keys() - self.state_dict().keys()
+        # A transformers model inside ours looks after its own tensors.
+        nested = tuple(f"{name}." for name, part in self.named_modules() if name and isinstance(part, PreTrainedModel))
+        names = {name for name in not_loaded | not_saved if not name.startswith(nested)}
+        if names:
+            with torch.random.fork_rng(devices=[]):
+                fresh = type(self)(self.config)
+            for name, value in chain(fresh.named_parameters(), fresh.named_buffers()):
+                if name in names:
+                    self.get_parameter_or_buffer(name).copy_(value)
 
     def images(self, batch: RawBatch) -> Tensor:
         """B×3×H×W, quantized and normalised, and 0 on the padding. An ISP's earlier pictures may follow the three."""
@@ -212,11 +204,9 @@ class RawDetector(RawInputModel):
         sensor_sizes: Tensor | None = None,
     ) -> RawDetectorOutput:
         """Takes the processor's output. `labels` is B×G×5: xyxy and the class, which is −1 on padding."""
-        images = self.images(
-            RawBatch(pixel_values, black_level, white_level, image_sizes, groups, overview, sensor_sizes)
-        )
+        batch = RawBatch(pixel_values, black_level, white_level, image_sizes, groups, overview, sensor_sizes)
         targets = None if labels is None else Targets(labels[..., :4], labels[..., 4].long())
-        losses, found = self.detect(images, image_sizes, targets, predict=labels is None or not self.training)
+        losses, found = self.detect(self.images(batch), image_sizes, targets, labels is None or not self.training)
         outputs: dict[str, Any] = {}
         if losses is not None:
             outputs["loss_divisors"] = getattr(losses, "divisors", None)

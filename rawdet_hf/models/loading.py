@@ -34,12 +34,12 @@ def read_config(source: str | Path, **hub: Any) -> Any:
 
 
 @contextmanager
-def naming_damage(source: str | Path) -> Iterator[None]:
+def naming_damage(source: str | Path, remedy: str = "copy or download it again") -> Iterator[None]:
     try:
         yield
     except (OSError, SafetensorError) as error:
         cause = str(error).partition("\n")[0].split(". ")[0].rstrip(".")
-        raise RawDetError(f"cannot load the model {source} ({cause}); copy or download it again") from None
+        raise RawDetError(f"cannot load the model {source} ({cause}); {remedy}") from None
 
 
 def load_detector(
@@ -71,7 +71,7 @@ def load_processor(source: str | Path, model: RawDetector) -> RawDetImageProcess
     config, name = model.config, source.model.name_or_path if isinstance(source, Loaded) else source
     if not (name and isinstance(read_config(source), RawDetectorConfig)):
         return default_processor(model)
-    with naming_damage(name):
+    with naming_damage(name, "save its processor in that folder, or copy or download it again"):
         return RawDetImageProcessor.from_pretrained(name).changed(num_labels=config.num_labels)
 
 

@@ -11,7 +11,7 @@ from rawdet_hf.inference.options import MODEL_HELP, PredictorOptions
 from rawdet_hf.training.pretraining.options import PretrainRecipe
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import check_json_target, check_writable, write_json
-from rawdet_hf.utils.kinds import ModelName, OptionalFile
+from rawdet_hf.utils.kinds import ModelName, OptionalFile, OptionalModel
 from rawdet_hf.utils.options import command, convert_values, flag, option
 
 
@@ -23,6 +23,7 @@ class EvaluateOptions(PredictorOptions, DataOptions):
     _: KW_ONLY
     split: str = option("test", "the split to score")
     streaming: bool = option(False, "for a backbone: read the pictures of a Hub dataset without storing them")
+    teacher: OptionalModel = option(None, "for a backbone: the sRGB classifier (default: its own teacher)", metavar="M")
     json: OptionalFile = option(None, "write the scores and settings to this file")
 
     @cached_property

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from itertools import chain, pairwise
+from threading import RLock
 from typing import Any
 from unittest.mock import patch
 
@@ -14,6 +15,7 @@ from accelerate.state import AcceleratorState, GradientState, PartialState
 from accelerate.tracking import get_available_trackers
 
 from rawdet_hf.data.sampler import TrainingPlan
+from rawdet_hf.models.layers.folding import FOLDED
 from rawdet_hf.models.runtime import choose_precision
 from rawdet_hf.training.task import Batch
 from rawdet_hf.utils.errors import RawDetError
@@ -21,6 +23,7 @@ from rawdet_hf.utils.options import choose_device
 
 # How long processes wait for one that downloads or scores. NCCL's own ten minutes do not see ImageNet arrive.
 PATIENCE = timedelta(days=7)
+_ONE_RUN = RLock()  # Accelerate and the random generators are the whole process's
 
 
 @contextmanager
@@ -28,7 +31,14 @@ def launched(options: Any) -> Iterator[Accelerator]:
     """Afterwards Accelerate, the current device and the random generators are as the caller had them."""
     _check_trackers(options.report_to)
     device = choose_device("cpu" if os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true" else options.device)
-    with ExitStack() as afterwards:
+    with _ONE_RUN, ExitStack() as afterwards, torch.inference_mode(False), torch.enable_grad():
+        # Inside a caller's block, weights that were folded or cast would be kept from one step to the next.
+        afterwards.callback(FOLDED.reset, FOLDED.set(None))
+        afterwards.enter_context(torch.autocast(device.type, enabled=False))
+        afterwards.callback(torch.autocast_decrement_nesting)
+        for _ in range(torch.autocast_increment_nesting()):
+            torch.autocast_decrement_nesting()
+            afterwards.callback(torch.autocast_increment_nesting)
         # Accelerate keeps its first precision and device for the life of a process, in these private dictionaries.
         for state in (PartialState, AcceleratorState, GradientState):
             afterwards.enter_context(patch.dict(getattr(state, "_shared_state", {}), clear=True))

@@ -38,14 +38,14 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> RawDetError:
     return RawDetError(f"unknown {kind} {name!r}; {remedy}")
 
 
-def worded(message: str) -> str:
+def worded(message: str, for_python: bool = False) -> str:
     """Messages are written with flags: `--short-side=480` reads as `--short-side 480` or as `short_side=480`."""
 
     def spelled(found: re.Match[str]) -> str:
         flag, value = found.groups()
         if flag is None:
             return found[0]
-        if _is_shell:
+        if _is_shell and not for_python:
             words = found[0].removesuffix("=True").replace("=", " ", 1).replace(",", " ")
             return f"--no-{flag}" if value == "False" else words
         if value and not (value.isdecimal() or value in ("True", "False")):

@@ -132,7 +132,7 @@ def _convert(name: str, value: Any, hint: Any) -> Any:
         value = dict(_key_and_value(name, pair, is_text=get_args(kinds[0])[1] is str) for pair in pairs)
     elif isinstance(value, str) and value.lower() == "none" and NoneType in get_args(hint):
         return "none" if Literal["none"] in kinds else None
-    elif get_origin(kinds[0]) is tuple and value is not None:
+    elif get_origin(kinds[0]) is tuple and (value is not None or NoneType not in get_args(hint)):
         entry = get_args(kinds[0])[0]
         value = tuple(_convert(name, _plain(each), entry) for each in _entries(value, alternatives(entry)[0]))
     elif isinstance(value, str) and len(kinds) == 1 and get_origin(kinds[0]) is Literal:
@@ -152,7 +152,7 @@ def _entries(value: Any, kind: Any) -> Iterable[Any]:
     word = value[0] if isinstance(value, list) and len(value) == 1 else value
     if isinstance(word, str) and kind is not Path:
         return map(str.strip, re.split("[,xX×]" if kind in (int, float) else ",", word))
-    return value if isinstance(value, list | tuple) else [value]
+    return value if isinstance(value, list | tuple) else [value] * (value is not None)
 
 
 def _limits(hint: Any) -> Iterator[tuple[type, Limit]]:
@@ -192,9 +192,8 @@ def command(options: Callable[Keywords, Told]) -> Callable[[Callable[[Told], Res
         signature = _signature(kind).replace(return_annotation=run.__annotations__["return"])
         described, returns, rest = (inspect.getdoc(run) or "").partition("\nReturns:")
         others = [field for field in dataclasses.fields(kind) if f"    {field.name}: " not in described]
-        call.__doc__ = (
-            described + "".join(f"    {f.name}: {worded(f.metadata['help'])}\n" for f in others) + returns + rest
-        )
+        added = "".join(f"    {field.name}: {worded(field.metadata['help'], for_python=True)}\n" for field in others)
+        call.__doc__ = described + added + returns + rest
         call.__signature__ = signature  # type: ignore[attr-defined]
         return call
 

@@ -61,10 +61,8 @@ class RawBackboneModel(RawInputModel):
         sensor_sizes: Tensor | None = None,
     ) -> RawBackboneOutput:
         """Takes the processor's output."""
-        images = self.images(
-            RawBatch(pixel_values, black_level, white_level, image_sizes, groups, overview, sensor_sizes)
-        )
-        stage_maps = self.backbone.stage_maps(images)
+        batch = RawBatch(pixel_values, black_level, white_level, image_sizes, groups, overview, sensor_sizes)
+        stage_maps = self.backbone.stage_maps(self.images(batch))
         maps = self.backbone.normalise(stage_maps)
         return RawBackboneOutput(maps[-1], self.backbone.pool(stage_maps[-1]), tuple(maps))
 
@@ -102,9 +100,8 @@ class RawBackboneForImageClassification(RawInputModel):
         labels: Tensor | None = None,
     ) -> RawClassifierOutput:
         """Takes the processor's output. `labels` holds a class for each frame."""
-        features = self.features(
-            RawBatch(pixel_values, black_level, white_level, image_sizes, groups, overview, sensor_sizes)
-        )
+        batch = RawBatch(pixel_values, black_level, white_level, image_sizes, groups, overview, sensor_sizes)
+        features = self.features(batch)
         logits = self.classifier(features)
         loss = None if labels is None else functional.cross_entropy(logits.float(), labels)
         return RawClassifierOutput(loss=loss, logits=logits, pooler_output=features)

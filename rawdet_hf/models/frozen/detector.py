@@ -85,7 +85,7 @@ class FrozenDetector(RawDetector):
             detector, own_dtype = load_stock_detector(source, revision, **hub)
         else:
             check_source(source, revision, **hub)
-            detector, own_dtype = borrowed(base_model), base_model.dtype
+            detector, own_dtype = borrowed(base_model, lasting=True), base_model.dtype
         device = mapped_device(device_map) or detector.device
         dtype = own_dtype if dtype == "auto" else named_dtype(dtype or detector.dtype)
         if class_names is None:

@@ -12,7 +12,7 @@ from torch.nn import functional
 KernelAndBias = tuple[Tensor, Tensor | None]
 Activation = Literal["silu", "relu", "none"]
 _ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "none": nn.Identity}
-_FOLDED: ContextVar[dict[Any, KernelAndBias] | None] = ContextVar("folded", default=None)
+FOLDED: ContextVar[dict[Any, KernelAndBias] | None] = ContextVar("folded", default=None)
 
 
 @contextmanager
@@ -23,12 +23,12 @@ def folded_weights() -> Iterator[None]:
         >>> with torch.no_grad(), rawdet_hf.folded_weights():
         ...     outputs = [model(**inputs) for inputs in batches]
     """
-    outer = _FOLDED.get()
-    token = _FOLDED.set({} if outer is None else outer)
+    outer = FOLDED.get()
+    token = FOLDED.set({} if outer is None else outer)
     try:
         yield
     finally:
-        _FOLDED.reset(token)
+        FOLDED.reset(token)
 
 
 def is_predicting(layer: nn.Module) -> bool:
@@ -37,7 +37,7 @@ def is_predicting(layer: nn.Module) -> bool:
 
 def run_folded(conv: nn.Conv2d, fold: Callable[[], KernelAndBias], maps: Tensor) -> Tensor:
     """`conv`, with the weights that `fold` gives. Only `folded_weights` keeps them."""
-    folded = _FOLDED.get() if is_predicting(conv) else None
+    folded = FOLDED.get() if is_predicting(conv) else None
     if folded is None:
         weights = fold()
     else:

@@ -125,7 +125,7 @@ def _batched(crops: Iterable[tuple[Picture, int]]) -> Iterator[list[tuple[Pictur
 def evaluate_backbone(options: Any) -> dict[str, Any]:
     """`evaluate` for one of our backbones, or an sRGB classifier behind a RAW curve, on the held-out pictures."""
     device, pictures = choose_device(options.device), open_pictures(options.data, options.streaming)
-    student, teacher = _student_and_teacher(options.model)
+    student, teacher = _student_and_teacher(options.model, options.teacher)
     reconfigure(student, RawDetImageProcessor(), **options.values_of(QuantizerOptions))
     student.config.image_size = options.short_side or student.config.image_size
     precision = choose_precision(options.precision, device)
@@ -138,9 +138,9 @@ def evaluate_backbone(options: Any) -> dict[str, Any]:
     return metrics
 
 
-def _student_and_teacher(source: str) -> tuple[Any, Classifier]:
+def _student_and_teacher(source: str, given: str | None) -> tuple[Any, Classifier]:
     if peek_config(source).get("model_type") != RAW_BACKBONE:
-        student, teacher = (load_teacher(TEACHERS.get(source.lower(), source)) for _ in range(2))
+        student, teacher = (load_teacher(TEACHERS.get(name.lower(), name)) for name in (source, given or source))
         set_quantizer(student, QuantizerSettings("gamma", None, DISPLAY_GAMMA, learn_gamma=False), keep_learned=False)
         return student, teacher
     if isinstance(source, Loaded):
@@ -154,7 +154,9 @@ def _student_and_teacher(source: str) -> tuple[Any, Classifier]:
             "score a backbone that has its classifier, or a detector trained from this one"
         )
     config = student.config
-    teacher = load_teacher(config.teacher or TEACHERS.get(config.backbone, config.backbone), config.backbone)
+    if not given and str(config.teacher).endswith("(loaded)"):
+        raise RawDetError(f"{source} was pre-trained from a teacher that was only in memory; give that as --teacher")
+    teacher = load_teacher(given or config.teacher or TEACHERS.get(config.backbone, config.backbone), config.backbone)
     if student.head_for_teacher.out_features != teacher.config.num_labels:
-        raise RawDetError(f"{source} has other classes than {teacher.config.teacher}; set `teacher` in its config.json")
+        raise RawDetError(f"{source} has other classes than {teacher.config.teacher}; give its own as --teacher")
     return student, teacher
