@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from itertools import count
 from tempfile import TemporaryFile
 
@@ -63,8 +64,8 @@ def time_commands(chosen, recipe, device, short_side, batch, file, steps, work):
     def detect(number):
         return *RAWDET, "detect", sources[number], "--model", model, *on_device
 
-    def pipeline(number):
-        return "-c", PIPELINE, model, device, sources[number], short_side
+    def pipeline(number, start=""):
+        return "-c", start + PIPELINE, model, device, sources[number], short_side
 
     def pretrain(number):
         paths = "--teacher", work / "teacher", "--data", work / "photos", "--out", work / f"backbone-{number}"
@@ -84,6 +85,9 @@ def time_commands(chosen, recipe, device, short_side, batch, file, steps, work):
         run(*train(train_steps[0]))
     for command in predicting:
         report(command.__name__, frames, command, bare="predict")
+    if "pipeline" in chosen and device == "cpu":
+        keeping = partial(pipeline, start="import rawdet_hf; rawdet_hf.keep_freed_memory()")
+        report("pipeline, freed memory kept", frames, keeping, bare="predict")
     if "pretrain" in chosen:
         run("-c", TEACHER, work / "teacher")
         write_photos(work / "photos", 20 * batch)
