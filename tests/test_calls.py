@@ -29,6 +29,7 @@ from rawdet_hf.models.detectors.catalog import DETECTORS
 
 QUICK = {"precision": "fp32", "short_side": 64}
 BRIEFLY = {"steps": 2, "batch_size": 2, "limit": 4, "score": False, **QUICK}
+LEVELS = {"black_level": 64, "white_level": 1023}
 ROOT = Path(__file__).parents[1]
 
 
@@ -38,8 +39,8 @@ def frame(scenes):
 
 
 def written(tmp_path, *words):
-    main([*map(str, words), "--json", str(tmp_path / "shell.json")])
-    return json.loads((tmp_path / "shell.json").read_bytes())
+    main([*map(str, words), "--json", str(file := tmp_path / f"{words[0]}.json")])
+    return json.loads(file.read_bytes())
 
 
 def saved_weights(folder):
@@ -91,7 +92,7 @@ def test_calls_that_write_folders_and_files_return_them(tiny_run, scenes, tmp_pa
     simulated = rawdet_hf.simulate(tmp_path / "photos", out=tmp_path / "night", sensors="nikon", brightness=80)
     assert rawdet_hf.open_dataset(simulated, "train").info.sensors == ("RAW_NOD_NIKON",)
     imported = rawdet_hf.import_checkpoint(ROOT / "tests/tools/mmdet/saved_by_mmengine.pth", out=tmp_path / "model")
-    assert rawdet_hf.export(imported, out=tmp_path / "curve.csv") == {"table": tmp_path / "curve.csv"}
+    assert rawdet_hf.export(imported, out=tmp_path / "curve.csv", **LEVELS) == {"table": tmp_path / "curve.csv"}
     assert rawdet_hf.compare(tiny_run)[0]["AP"] == json.loads((tiny_run / "metrics.json").read_bytes())["AP"]
     assert "demo" in rawdet_hf.recipes() and rawdet_hf.recipes("demo")["bits"] == 4
 
@@ -111,7 +112,7 @@ def test_a_loaded_model_gives_what_its_name_gives(request, kind, scenes, frame, 
         cells = rawdet_hf.sweep(
             model, data=scenes.data, curve="gamma", bits=4, steps=1, limit=2, out=out / "s", **QUICK
         )
-        rawdet_hf.export(model, out=out / "curve.csv", bits=3)
+        rawdet_hf.export(model, out=out / "curve.csv", bits=3, **LEVELS)
         rawdet_hf.train("frozen", model=model, data=scenes.data, out=out / "run", **BRIEFLY)
         return (
             rawdet_hf.detect(frame, model=model, bits=2, threshold=0, **QUICK),
@@ -137,11 +138,12 @@ def test_a_loaded_model_is_used_as_it_is_in_memory(tiny_run, scenes, frame, tmp_
         rawdet_hf.train("demo", model=model, **options)
 
 
-def test_a_run_never_names_a_frozen_detector_that_has_changed(stock_detr, scenes, tmp_path):
+def test_a_run_keeps_what_was_changed_in_its_frozen_detector(stock_detr, scenes, tmp_path):
     model = AutoModelForObjectDetection.from_pretrained(stock_detr)
     model.class_labels_classifier.bias.data += 1
-    with pytest.raises(RawDetError, match="no longer has the weights"):
-        rawdet_hf.train("frozen", model=model, data=scenes.data, out=tmp_path / "run", **BRIEFLY)
+    rawdet_hf.train("frozen", model=model, data=scenes.data, out=tmp_path / "run", **BRIEFLY)
+    saved = AutoModel.from_pretrained(tmp_path / "run").stock.detector
+    assert torch.equal(saved.class_labels_classifier.bias, model.class_labels_classifier.bias)
 
 
 def test_a_loaded_frozen_model_looks_for_other_classes_only_in_the_call(frame, tmp_path):

@@ -103,7 +103,7 @@ def test_no_call_changes_the_model_that_it_is_given(request, kind, scenes, frame
     rawdet_hf.detect(frame, model=model, curve="auto", bits=2, short_side=64)
     rawdet_hf.evaluate(model, curve="srgb", **small)
     rawdet_hf.sweep(model, bits=2, curve=["log", "gamma"], steps=1, out=tmp_path / "sweep", **small)
-    rawdet_hf.export(model, out=tmp_path / "curve.csv", bits=2)
+    rawdet_hf.export(model, out=tmp_path / "curve.csv", bits=2, black_level=0, white_level=255)
     recipe = {"tiny_run": {"recipe": "demo", "config": {"neck_channels": 16}}, "stock_detr": {"recipe": "frozen"}}[kind]
     rawdet_hf.train(model=model, out=tmp_path / "run", **recipe, **small | BRIEFLY)
     assert all_about(model) == before and all(weight.grad is None for weight in model.parameters())

@@ -1,20 +1,23 @@
 """Random access to a prepared dataset, in a folder or on the Hub."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xxhash import xxh3_64
 
 from rawdet_hf.data.labels.relabelling import relabel
 from rawdet_hf.data.labels.types import Labels, Sample
 from rawdet_hf.data.slicing import cut_tiles
 from rawdet_hf.data.sources.base import spread
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
-from rawdet_hf.data.storage.codec import ReadBytes
+from rawdet_hf.data.storage.codec import ReadBytes, checksum
 from rawdet_hf.data.storage.info import DatasetInfo, index_path, shard_path
 from rawdet_hf.data.storage.rows import Row, decode_frame, read_labels, time_of_day
 from rawdet_hf.data.storage.store import Store, open_store
@@ -23,6 +26,8 @@ from rawdet_hf.sensor.protocols import get_protocol
 from rawdet_hf.sensor.reading import read_picture
 from rawdet_hf.sensor.resizing import crop_frame
 from rawdet_hf.utils.errors import RawDetError, unknown_name
+
+_PIXEL_COLUMNS = ("checksums", "shape", "dtype", "black_level", "white_level", "is_mosaic", "cfa")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,14 +58,50 @@ class FrameDataset:
         except RawDetError:
             raise
         except (RuntimeError, ValueError):
-            remedy = self._store.remedy("delete it and prepare it again")
-            raise RawDetError(f"{self._store.name}: {shard} is damaged at {labels.file_name}; {remedy}") from None
+            if self._store.read_info().config_hashes != self.info.config_hashes:
+                raise RawDetError(f"{self._store.name} was prepared again after it was opened; open it again") from None
+            place = f"{self._store.name}: {shard} is damaged at {labels.file_name}"
+            raise RawDetError(f"{place}; {self._store.remedy()}") from None
         return Sample(
             replace(frame, size=labels.size, sensor=labels.sensor, time_of_day=time_of_day(labels.tags)), labels
         )
 
+    def checksum(self, by_config: bool = False) -> str:
+        """Of all that a score depends on: these samples' pixels and labels, wherever they have moved.
+
+        Format 1 knows its pixels only `by_config`, which also changes with frames that are not among these.
+        """
+        info, rows = self.info, self._index.take(self._places[:, 0])
+        digest = xxh3_64(repr((info.protocol, info.class_names, info.area_ranges, self.config)).encode())
+        if by_config or "checksums" not in rows.column_names:
+            digest.update(info.config_hashes[self.config].encode())
+        else:
+            columns = [name for name in rows.column_names if name in _PIXEL_COLUMNS]
+            digest.update(msgspec.msgpack.encode(rows.select(columns).to_pydict()))
+        digest.update(self._places[:, 1:].tobytes())
+        for frame in self.labels:
+            digest.update(repr((frame.size, frame.sensor, frame.tags)).encode())
+            digest.update(
+                b"".join(part.tobytes() for part in (frame.boxes, frame.classes, frame.areas, frame.is_crowd))
+            )
+        return digest.hexdigest()
+
+    def checksums(self) -> list[str]:
+        """Either vouches for them, so a result outlasts both the upgrade from format 1 and frames added elsewhere."""
+        return list(dict.fromkeys([self.checksum(), self.checksum(by_config=True)]))
+
+    def levels(self) -> dict[str, set[tuple[float, ...]]]:
+        """For each sensor, or "" where none is named: its frames' four black levels and their white level."""
+        found = defaultdict(set)
+        if self.config == "raw":
+            for row in (
+                self._index.take(self._places[:, 0]).select(["sensor", "black_level", "white_level"]).to_pylist()
+            ):
+                found[row["sensor"] or ""].add((*row["black_level"], row["white_level"]))
+        return dict(found)
+
     def fingerprint(self) -> str:
-        """Tells whether a run resumes on the same frames and labels, wherever they have moved."""
+        """Says in words which frames and boxes these are."""
         checksum = zlib.crc32(repr((self.info.protocol, self.info.class_names)).encode())
         for frame in self.labels:
             checksum = zlib.crc32(frame.file_name.encode() + frame.boxes.tobytes() + frame.classes.tobytes(), checksum)
@@ -72,7 +113,10 @@ class FrameDataset:
 
     def _decode(self, row: Row, read: ReadBytes, top: int, left: int, height: int, width: int) -> RawFrame:
         if self.config == "srgb":
-            frame = read_picture(bytes(read(0, row["stop"] - row["start"])), protocol=self.info.protocol)
+            content = read(0, row["stop"] - row["start"])
+            if "checksums" in row and row["checksums"] != [checksum(content)]:
+                raise ValueError("the picture does not fit its checksum")
+            frame = read_picture(bytes(content), protocol=self.info.protocol)
         elif self.info.tiling and [row["height"] // 2, row["width"] // 2] == row["shape"][1:]:
             return decode_frame(row, read, (top // 2, left // 2, (top + height) // 2, (left + width) // 2))
         else:
@@ -114,14 +158,11 @@ def open_dataset(
         if not info.tiling:
             raise RawDetError(f"{store.name} holds slices only; leave out --tile, or prepare it from the camera files")
         info = replace(info, tiling=None, is_sliced=False)
-    try:
-        index = pq.ParquetFile(pa.BufferReader(store.read(index_path(config, split)))).read(use_threads=False)
-    except pa.ArrowException:
-        raise RawDetError(f"{store.name}: its index is damaged; {store.remedy()}") from None
-
+    index = _read_index(store, config, split)
     frames = dict(enumerate(read_labels(index)))
     if labels is not None:
-        frames, info = relabel(list(frames.values()), info, Path(labels), class_map or {})
+        others = {name: read_labels(_read_index(store, config, name)) for name in info.splits if name != split}
+        frames, info = relabel({**others, split: list(frames.values())}, split, info, Path(labels), class_map or {})
     if sensors:
         frames = {number: frame for number, frame in frames.items() if frame.sensor in wanted}
     samples = _tiles(frames, info, split) if info.tiling else [((number, 0, 0), frames[number]) for number in frames]
@@ -129,6 +170,14 @@ def open_dataset(
         raise RawDetError(f"{store.name}: nothing is left of the {split} split; choose other sensors or labels")
     places, kept = zip(*spread(samples, limit), strict=True)
     return FrameDataset(info, split, config, kept, store, index.drop_columns("objects"), np.array(places))
+
+
+def _read_index(store: Store, config: str, split: str) -> pa.Table:
+    content = pa.BufferReader(store.read(index_path(config, split)))
+    try:
+        return pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+    except (pa.ArrowException, OSError, ValueError):
+        raise RawDetError(f"{store.name}: its index is damaged; {store.remedy()}") from None
 
 
 def check_choice(

@@ -1,9 +1,10 @@
 """What `prepare` and `simulate` can be told, and the options that choose a dataset's frames and labels."""
 
-from collections.abc import Iterable
-from dataclasses import KW_ONLY, MISSING, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from rawdet_hf.frontends.settings import LogRange
 from rawdet_hf.sensor.exposures import Exposures
@@ -36,9 +37,14 @@ class BuildOptions(Options):
         None, "sample the planes down to this size (default: 800; AODRaw: its form's own size)", metavar="N|full"
     )
     gamma: Gamma = option(None, "γ of the gamma configs, or the run that learned it", metavar="NUMBER|RUN")
-    limit: Count | None = option(None, "frames of each split, spread evenly over it")
+    limit: Count | Literal["all"] | None = option(None, "frames of each split, spread evenly over it", metavar="N|all")
+    overwrite: bool = option(False, "drop or replace prepared frames, so that the folder holds just what SOURCE does")
     skip_unreadable: bool = option(False, "finish without the frames that cannot be read")
     workers: Count | None = option(None, "frames made at once (default: one for each core)")
+
+    @property
+    def most_frames(self) -> int | None:
+        return None if self.limit == "all" else self.limit
 
     @property
     def typed_configs(self) -> list[str]:
@@ -65,8 +71,8 @@ class PrepareOptions(BuildOptions, LayoutOptions):
     protocol: Literal["calibrated", "published"] | None = option(
         None, "read the files rightly (calibrated, the default) or as the authors' code does"
     )
-    log_range: LogRange = option("sensor", "stretch the log over the sensor's range or over each frame's")
-    subsets: Several[str] = option((), "RAWDet-7: praw, nikon, sony, zurich, raod (default: all found)")
+    log_range: LogRange | None = option(None, "stretch the log over the sensor's range (the default) or each frame's")
+    subsets: Several[str] = option((), "RAWDet-7: praw, nikon, sony, zurich, raod, or all that are found (the default)")
     threshold: Share | None = option(None, "RAWDet-7: the lowest score of a box that is kept (default: 0.8)")
     form: Form | None = option(None, "AODRaw: the paper's setting (default: downsampled)")
 
@@ -94,6 +100,17 @@ class SimulateOptions(BuildOptions, SensorOptions, Exposures):
         "frames take them in turn",
     )
     seed: Whole = option(0, "seeds the colours, the exposures and the noise")
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> Self:
+        options = super().from_values(values)
+        vars(options)["given"] = set(values)
+        return options
+
+    @cached_property
+    def given(self) -> set[str]:
+        """The options that were not left out."""
+        return {field.name for field in fields(self) if getattr(self, field.name) not in (field.default, None)}
 
 
 @dataclass(kw_only=True)

@@ -3,15 +3,17 @@
 import json
 import os
 from collections.abc import Sequence
+from hashlib import file_digest
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import msgspec
+from xxhash import xxh3_64
 
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.kinds import Loaded
 
-RAW_BACKBONE = "rawdet_backbone"
+RAW_BACKBONE, PROCESSOR_FILE = "rawdet_backbone", "preprocessor_config.json"
 DETECTOR_TITLES = {
     "retinanet": "RetinaNet", "faster-rcnn": "Faster R-CNN", "cascade-rcnn": "Cascade R-CNN", "paa": "PAA",
     "gfl": "GFL", "sparse-rcnn": "Sparse R-CNN", "deformable-detr": "Deformable DETR", "yolox": "YOLOX",
@@ -29,6 +31,34 @@ def peek_config(source: str) -> dict[str, Any]:
         return dict(json.loads(find_config(source).read_bytes()))
     except (ValueError, TypeError, OSError):
         return {}
+
+
+def peek_processor(source: str) -> dict[str, Any]:
+    """The settings of the processor that was saved with a model. Empty if there are none to read."""
+    from huggingface_hub import hf_hub_download
+
+    name = getattr(source.model, "name_or_path", "") if isinstance(source, Loaded) else source
+    try:
+        file = Path(name, PROCESSOR_FILE) if Path(name).is_dir() else Path(hf_hub_download(name, PROCESSOR_FILE))
+        return dict(json.loads(file.read_bytes())) if name else {}
+    except Exception:  # whatever loads the processor then names the cause
+        return {}
+
+
+def files_checksum(source: str | None) -> str | None:
+    """Of the weights in a local folder or file, which may come to hold others under the same name."""
+    if not source or isinstance(source, Loaded) or not is_local(source):
+        return None
+    digest, path = xxh3_64(), Path(source)
+    files = (
+        [path]
+        if path.is_file()
+        else [file for kind in ("safetensors", "bin", "pth") for file in path.glob(f"*.{kind}")]
+    )
+    for file in sorted(files):
+        with file.open("rb") as opened:
+            file_digest(opened, lambda: digest)
+    return digest.hexdigest() if files else None
 
 
 def check_model(source: str | None) -> None:
@@ -71,6 +101,7 @@ class Data(msgspec.Struct, omit_defaults=True):
     sensors: list[str] = []  # set where only some were used
     labels: str | None = None  # the name of a file that replaced the dataset's labels
     labelling_models: list[str] = []  # those known to have drawn the boxes
+    build: str | None = None  # tells datasets of one name apart
 
 
 class Provenance(msgspec.Struct, omit_defaults=True):
@@ -83,6 +114,8 @@ class Provenance(msgspec.Struct, omit_defaults=True):
     data: Data | None = None
     settings: dict[str, Any] = {}
     results: dict[str, Any] = {}  # in the form of metrics.json
+    fields: dict[str, Any] = {}  # of the config, as they were for those results
+    processor: dict[str, Any] = {}  # likewise
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Provenance":

@@ -14,7 +14,7 @@ from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.data.sampler import same_size_batches
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.evaluation.scoring import score
-from rawdet_hf.inference.predictor import Predictor, load_predictor
+from rawdet_hf.inference.predictor import Predictor, load_predictor, report_full
 from rawdet_hf.models.frozen.class_names import plain_name
 from rawdet_hf.models.layers.folding import folded_weights
 from rawdet_hf.reports.tables import scores_text
@@ -59,6 +59,10 @@ def predict_dataset(
     def load(indices: list[int]) -> list[RawFrame]:
         return [predictor.fit(dataset[index].frame) for index in indices]
 
+    if progress and rank == 0 and "tile_size" not in predictor.settings:
+        most = predictor.model.config.max_detections
+        crowded = [labels.file_name for labels in dataset.labels if (~labels.is_crowd).sum() > most]
+        report_full(crowded, predictor, "passed, by the labels,")
     found = {}
     with tqdm(
         total=sum(map(len, batches)), desc="Detecting", unit="frame", disable=rank > 0 or not progress or None
@@ -83,8 +87,11 @@ def score_dataset(predictor: Predictor, dataset: FrameDataset, predictions: Sequ
         "gamma": quantizer.gammas(),
         "protocol": info.protocol,
         "dataset": info.name,
+        "build": info.build_hash,
+        "data_checksum": dataset.checksum(),
         "short_side": predictor.processor.short_side,
         "precision": predictor.precision,
+        "max_detections": predictor.model.config.max_detections,
         **predictor.settings,
     }
     return {**scores, "settings": settings}

@@ -8,11 +8,12 @@ from rawdet_hf.hub.config import check_model
 from rawdet_hf.sensor.formats.layout import LayoutOptions
 from rawdet_hf.sensor.resizing import ShortSide
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import check_json_target
 from rawdet_hf.utils.kinds import Count, Files, Limit, OptionalFile, OptionalModel, Positive, Several, Share
 from rawdet_hf.utils.options import DeviceOptions, Options, option
+from rawdet_hf.utils.replacing import check_json_target
 
 MODEL_HELP = "a model folder or Hub id; a stock transformers detector is wrapped frozen"
+MAX_DETECTIONS_HELP = "the most boxes in a frame or a tile (default: the model's own, usually 100)"
 TILE_SIDE, TILE_OVERLAP = 1280, 300  # AODRaw's slices
 TileSide = Annotated[int, Limit(lambda side: side >= 32, "choose 32 pixels or more")]
 
@@ -58,10 +59,17 @@ class SizeOptions(Options):
 @dataclass(kw_only=True)
 class PredictorOptions(SizeOptions, QuantizerOptions, DeviceOptions):
     batch_size: Count | None = option(None, "default: 1 on a CPU, otherwise 8")
+    max_detections: Count | None = option(None, MAX_DETECTIONS_HELP)
+
+
+@dataclass(kw_only=True)
+class GroupOptions(Options):
+    sensor: str | None = option(None, "whose γ applies, if the model has several (default: that of the file's camera)")
+    time: Literal["day", "night"] | None = option(None, "whose γ applies, if the model has one for each")
 
 
 @dataclass
-class DetectOptions(LayoutOptions, PredictorOptions):
+class DetectOptions(GroupOptions, LayoutOptions, PredictorOptions):
     """Find objects in your own RAW files."""
 
     inputs: Files = option(MISSING, "RAW files, or folders of them", positional=True, metavar="FILE|DIR")
@@ -74,7 +82,7 @@ class DetectOptions(LayoutOptions, PredictorOptions):
 
     def check(self) -> None:
         super().check()
-        check_json_target(self.json)
+        check_json_target(self.json, "detect")
         if self.draw and self.draw.exists() and not self.draw.is_dir():
             raise RawDetError(f"{self.draw} is a file; name a folder after --draw")
         if not any(path.exists() for path in self.inputs):

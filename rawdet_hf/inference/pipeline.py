@@ -7,7 +7,8 @@ from typing import Any, Self
 from transformers import AutoModelForObjectDetection, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from rawdet_hf.inference.options import DetectOptions, QuantizerOptions, SizeOptions
+from rawdet_hf.inference.groups import Grouping
+from rawdet_hf.inference.options import DetectOptions, GroupOptions, QuantizerOptions, SizeOptions
 from rawdet_hf.models.base import RawDetector, RawDetectorConfig, borrowed, load_every_weight
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector
 from rawdet_hf.models.frozen.stock import HUB_OPTIONS, load_stock_detector
@@ -17,11 +18,11 @@ from rawdet_hf.models.processing import FrameLike
 from rawdet_hf.models.runtime import choose_precision
 from rawdet_hf.models.saving.mixins import Publishable
 from rawdet_hf.sensor.formats.layout import LayoutOptions
-from rawdet_hf.utils.errors import RawDetError, unknown_name
+from rawdet_hf.utils.errors import RawDetError, logger, say, unknown_name
 from rawdet_hf.utils.options import convert_values, held_types
 
 TASK = "raw-object-detection"
-LAYOUT = tuple(held_types(LayoutOptions))
+LAYOUT, GROUPS = tuple(held_types(LayoutOptions)), tuple(held_types(GroupOptions))
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -48,8 +49,9 @@ class NamedModel:
 class RawObjectDetectionPipeline(Publishable, Pipeline):
     """Takes paths, frames or `raw` rows, and answers as `object-detection` does, in the full-size picture's pixels.
 
-    A stock detector is wrapped frozen. `curve`, `bits`, `gamma`, `classes` and `precision` are set when the pipeline is
-    made; `threshold`, `short_side`, `tile` with its size and overlap, and a headerless file's layout also in a call.
+    A stock detector is wrapped frozen. `curve`, `bits`, `gamma`, `classes`, `max_detections` and `precision` are set
+    when the pipeline is made; `threshold`, `short_side`, `sensor`, `time`, `tile` with its size and overlap, and a
+    headerless file's layout also in a call.
     """
 
     _load_image_processor = True
@@ -76,9 +78,12 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
         if "device_map" in options:
             kwargs.setdefault("device", model.device)  # or the stock constructor would move it to the first GPU
         changes = QuantizerOptions(**{name: kwargs.pop(name, None) for name in held_types(QuantizerOptions)})
-        own = borrowed(model, lasting=changes != QuantizerOptions())  # the stock constructor may move it
+        most = convert_values(DetectOptions, {"max_detections": kwargs.pop("max_detections", None)})["max_detections"]
+        is_changed = bool(most) or changes != QuantizerOptions()
+        own = borrowed(model, lasting=is_changed)  # the stock constructor may move it
+        own.config.max_detections, self._said = most or own.config.max_detections, set[str]()
         super().__init__(own, image_processor=reconfigure(own, image_processor, **vars(changes)), **kwargs)
-        if changes == QuantizerOptions() and own.device == model.device:
+        if not is_changed and own.device == model.device:
             self.model = model
         self.precision = choose_precision(precision, own.device)
 
@@ -92,10 +97,10 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
         self.image_processor.save_pretrained(folder)
 
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        known = (*LAYOUT, *held_types(SizeOptions), "threshold")
+        known = (*LAYOUT, *GROUPS, *held_types(SizeOptions), "threshold")
         for name in kwargs.keys() - known:
             raise unknown_name("pipeline argument", name, known)
-        forward = {name: value for name, value in kwargs.items() if name not in LAYOUT}
+        forward = {name: value for name, value in kwargs.items() if name not in (*LAYOUT, *GROUPS)}
         return {name: value for name, value in kwargs.items() if name != "threshold"}, forward, {}
 
     def _predictor(self, **sizes: Any) -> Any:
@@ -107,7 +112,12 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
 
     def preprocess(self, image: FrameLike, **options: Any) -> dict[str, Any]:
         layout = {name: options.pop(name) for name in LAYOUT if name in options}
-        return {"frames": self._predictor(**options).fit(self.image_processor.read(image, **layout))}
+        grouping = Grouping(self.model, GroupOptions(**{name: options.pop(name, None) for name in GROUPS}))
+        frame = grouping(self.image_processor.read(image, **layout), image)
+        if (used := grouping.used(frame)) and (words := grouping.in_words(*used)) not in self._said:
+            self._said.add(words)
+            say(words)
+        return {"frames": self._predictor(**options).fit(frame)}
 
     def _forward(self, inputs: dict[str, Any], threshold: float | None = None, **options: Any) -> dict[str, Any]:
         predictor = self._predictor(**options)
@@ -115,6 +125,10 @@ class RawObjectDetectionPipeline(Publishable, Pipeline):
         convert_values(DetectOptions, {"threshold": threshold})
         frames = inputs["frames"]  # a list under batch_size > 1
         found = predictor(frames if isinstance(frames, list) else [frames], threshold)
+        if threshold and any(map(predictor.is_full, found)):
+            logger.warning(
+                "a frame reached the limit of %d boxes; `max_detections` raises it", self.model.config.max_detections
+            )
         records = [prediction._asdict() for prediction in found]
         return {"found": records if isinstance(frames, list) else records[0]}
 

@@ -1,9 +1,12 @@
 """A model, ready to turn frames into boxes."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from inspect import signature
 
 import torch
+from xxhash import xxh3_64_hexdigest
 
 from rawdet_hf.data.collate import batch_frames
 from rawdet_hf.evaluation.predictions import Prediction
@@ -15,9 +18,13 @@ from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL
 from rawdet_hf.models.loading import load_detector, reconfigure
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import autocast, choose_precision
+from rawdet_hf.models.saving.provenance import deciding_fields, weights_checksum
 from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.utils.errors import logger, worded
 from rawdet_hf.utils.memory import LESS_MEMORY, Halving, naming_memory
 from rawdet_hf.utils.options import choose_device
+
+_PROCESSOR_SETTINGS = signature(RawDetImageProcessor).parameters.keys()
 
 
 class Predictor:
@@ -46,6 +53,17 @@ class Predictor:
     def settings(self) -> dict[str, int | str]:
         """What results should record beyond the quantizer, the size and the precision."""
         return {"isp": self.model.config.isp} if self.model.config.isp else {}
+
+    def checksum(self) -> str:
+        """Of all that decides its boxes."""
+        config = self.model.config
+        settings = deciding_fields(config), config.quantizer, self.class_names, self.precision, self.settings
+        sizes = {name: value for name, value in vars(self.processor).items() if name in _PROCESSOR_SETTINGS}
+        return xxh3_64_hexdigest(json.dumps([weights_checksum(self.model), settings, sizes], sort_keys=True).encode())
+
+    def is_full(self, found: Prediction) -> bool:
+        """The model gives no more boxes than this, so the frame may hold more objects."""
+        return len(found.scores) >= self.model.config.max_detections
 
     def tiled(self, tiling: tuple[int, int] | None) -> "Predictor":
         from rawdet_hf.inference.tiling import TiledPredictor
@@ -93,6 +111,13 @@ def _evaluating(model: RawDetector) -> Iterator[None]:
             part.training = True
 
 
+def report_full(names: Sequence[str], predictor: Predictor, how: str = "reached") -> None:
+    if names:
+        frames = names[0] + f" and {len(names) - 1:,} more frames" * (len(names) > 1)
+        most = predictor.model.config.max_detections
+        logger.warning("%s", worded(f"{frames} {how} the limit of {most} boxes; --max-detections raises it"))
+
+
 def load_predictor(
     options: PredictorOptions,
     source: str | None,
@@ -103,6 +128,7 @@ def load_predictor(
     device = choose_device(options.device)
     model, processor = load_detector(source or DEFAULT_BASE_MODEL, class_names, protocol)
     processor = reconfigure(model, processor, options.short_side, **options.values_of(QuantizerOptions))
+    model.config.max_detections = options.max_detections or model.config.max_detections
     if options.device or model.device.type == "cpu":
         model.to(device)
     return Predictor(model, processor, options.precision, options.batch_size).tiled(options.tiling)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -109,10 +110,14 @@ class TiledPredictor(Predictor):
     def __init__(self, plain: Predictor, side: int = TILE_SIDE, overlap: int = TILE_OVERLAP) -> None:
         super().__init__(plain.model, plain.processor, plain.precision, 1)  # one frame's tiles fill the batches
         self.plain, self.side, self.overlap = plain, side, overlap
+        self._full: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # the scores of such frames
 
     @property
     def settings(self) -> dict[str, int | str]:
         return {**self.plain.settings, "tile_size": self.side, "tile_overlap": self.overlap}
+
+    def is_full(self, found: Prediction) -> bool:
+        return id(found.scores) in self._full
 
     def fit(self, frame: RawFrame) -> RawFrame:
         return frame
@@ -135,7 +140,7 @@ class TiledPredictor(Predictor):
     def _detect(self, frame: RawFrame, threshold: float) -> Prediction:
         windows, whole = self.windows(frame.size), self.plain.fit(frame)
         if len(windows) == 1:
-            return self.plain([whole], threshold)[0]
+            return self._noted(*self.plain([whole], threshold) * 2)
 
         def load(batch: Sequence[tuple[int, int, int, int]]) -> list[RawFrame]:
             return [self.plain.fit(crop_frame(frame, *window)) for window in batch]
@@ -154,4 +159,13 @@ class TiledPredictor(Predictor):
         border = np.concatenate([views[0].window[:2], views[-1].window[2:]])  # an odd last row or column is in no tile
         half_pixel = frame.size[0] / whole.planes.shape[1] / 2
         joined = join_views(views, View(border, self.plain([whole], lowest)[0], half_pixel), self.overlap)
-        return Prediction(*(values[joined.scores > threshold] for values in joined))
+        return self._noted(_above(joined, threshold), *(_above(tile, threshold) for tile in found))
+
+    def _noted(self, found: Prediction, *tiles: Prediction) -> Prediction:
+        if any(map(self.plain.is_full, tiles)):
+            self._full[id(found.scores)] = found.scores
+        return found
+
+
+def _above(found: Prediction, threshold: float) -> Prediction:
+    return Prediction(*(values[found.scores > threshold] for values in found))

@@ -10,17 +10,20 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.modeling_utils import local_torch_dtype
-from transformers.utils import ModelOutput
+from transformers.utils import CONFIG_NAME, ModelOutput
 
-from rawdet_hf.frontends.batch import RawBatch
+from rawdet_hf.frontends.batch import RawBatch, group_id
 from rawdet_hf.frontends.isp import ISPS
 from rawdet_hf.frontends.isp.base import run_isp
 from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.hub.config import Provenance
+from rawdet_hf.hub.sensors import Sensor
+from rawdet_hf.models.config_fields import checked_field, field_types
 from rawdet_hf.models.layers.casting import HALF, Conversion, castable_weights, casting_only, in_own_dtype
 from rawdet_hf.models.runtime import mapped_device
 from rawdet_hf.models.saving.mixins import Publishable, PublishableModel
-from rawdet_hf.models.saving.provenance import saved_settings
+from rawdet_hf.models.saving.provenance import fields_of_format_1, saved_settings
 from rawdet_hf.ops.structures import Detections, Targets
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 
@@ -61,6 +64,24 @@ class RawInputConfig(Publishable, PreTrainedConfig):
     protocol: str = "calibrated"
     image_mean: tuple[float, ...] | list[float] = IMAGENET_MEAN
     image_std: tuple[float, ...] | list[float] = IMAGENET_STD
+    sensors: dict[str, Any] | None = None  # by name, the fields of Sensor for each that it was trained on
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        parts = {
+            "quantizer": QuantizerSettings | None,
+            "provenance": Provenance | None,
+            "sensors": dict[str, Sensor] | None,
+        }
+        for name, hint in (field_types(cls) | parts).items():
+            if name in config_dict:
+                checked_field(name, config_dict[name], hint, CONFIG_NAME)
+        return super().from_dict(config_dict, **kwargs)
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        super().__post_init__(**kwargs)
+        if self.provenance and self.provenance.get("checksum") and "fields" not in self.provenance:  # format 1
+            self.provenance = self.provenance | {"fields": fields_of_format_1(self)}
 
 
 class RawDetectorConfig(RawInputConfig):
@@ -100,7 +121,7 @@ class RawInputModel(PublishableModel, PreTrainedModel):
         if config.isp is not None and config.isp not in ISPS:
             raise unknown_name("ISP", config.isp, ISPS)
         with local_torch_dtype(torch.float32):  # `dtype=` changes the default, which would round γ as it is made
-            self.quantizer = Quantizer(saved_settings(self))
+            self.quantizer = Quantizer(saved_settings(config))
             self.isp = None if config.isp is None else ISPS[config.isp]()
 
     @property
@@ -228,8 +249,11 @@ def change_quantizer(model: Any, **changes: Any) -> None:
 
 
 def set_quantizer(model: Any, settings: QuantizerSettings, keep_learned: bool) -> None:
-    """What was learned is kept only while it means the same: under the same curve, for the same groups."""
+    """What was learned is kept only under the same curve. A new group's γ is the one that its frames had before."""
     old, new = model.quantizer, Quantizer(settings).to(model.device).train(model.training)
-    if keep_learned and (old.settings.curve, old.settings.gamma_groups) == (settings.curve, settings.gamma_groups):
-        new.load_state_dict(old.state_dict())
+    if keep_learned and old.settings.curve == settings.curve and settings.has_gamma:
+        ids = torch.tensor([[group_id(name)] * 2 for name in settings.gamma_groups], device=model.device)
+        is_same = old.settings.gamma_groups == settings.gamma_groups
+        gammas = old.log_gamma if is_same else (old.gamma_shares(ids) * old.log_gamma).sum(1)
+        new.load_state_dict(old.state_dict() | {"log_gamma": gammas})
     model.quantizer, model.config.quantizer = new, asdict(settings)

@@ -10,7 +10,7 @@ from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForObjectDetection, PreTrainedModel
 
-from rawdet_hf.hub.config import class_names_of, find_config, label_fields
+from rawdet_hf.hub.config import PROCESSOR_FILE, class_names_of, find_config, label_fields
 from rawdet_hf.models import auto  # noqa: F401  (registers our configs)
 from rawdet_hf.models.base import RawDetector, RawDetectorConfig, borrowed, change_quantizer, load_every_weight
 from rawdet_hf.models.frozen.detector import FrozenDetector
@@ -28,16 +28,23 @@ def read_config(source: str | Path, **hub: Any) -> Any:
         find_config(source, hub.get("subfolder", ""))
     try:
         return AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)
-    except (OSError, ValueError, StrictDataclassError) as error:
-        cause = str(error).splitlines()[0]
-        raise RawDetError(f"cannot load the model {source}: {cause} Give a model folder or a Hub id.") from None
+    except RawDetError as error:
+        raise RawDetError(f"{source}: {error}") from None
+    except (OSError, ValueError, TypeError, AttributeError, StrictDataclassError) as error:
+        cause = " ".join(str(error).split("\n\n")[0].split()).rstrip(".")
+        remedy = (
+            "correct its config.json, and save it as UTF-8"
+            if Path(source).is_dir()
+            else "give a model folder or a Hub id"
+        )
+        raise RawDetError(f"cannot load the model {source}: {cause}; {remedy}") from None
 
 
 @contextmanager
 def naming_damage(source: str | Path, remedy: str = "copy or download it again") -> Iterator[None]:
     try:
         yield
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, UnicodeError) as error:
         cause = str(error).partition("\n")[0].split(". ")[0].rstrip(".")
         raise RawDetError(f"cannot load the model {source} ({cause}); {remedy}") from None
 
@@ -71,7 +78,7 @@ def load_processor(source: str | Path, model: RawDetector) -> RawDetImageProcess
     config, name = model.config, source.model.name_or_path if isinstance(source, Loaded) else source
     if not (name and isinstance(read_config(source), RawDetectorConfig)):
         return default_processor(model)
-    with naming_damage(name, "save its processor in that folder, or copy or download it again"):
+    with naming_damage(name, f"it needs the {PROCESSOR_FILE} that its processor saves, in UTF-8"):
         return RawDetImageProcessor.from_pretrained(name).changed(num_labels=config.num_labels)
 
 

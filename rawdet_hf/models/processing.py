@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypedDict
+from typing import Any, Self, TypedDict, get_type_hints
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from transformers import BaseImageProcessor, BatchFeature
 
 from rawdet_hf.data.collate import batch_frames, batch_labels
 from rawdet_hf.data.labels.types import xywh_to_corners
+from rawdet_hf.hub.config import PROCESSOR_FILE
+from rawdet_hf.models.config_fields import checked_field
 from rawdet_hf.models.saving.mixins import PublishableProcessor
 from rawdet_hf.ops.boxes import clip, extents
 from rawdet_hf.sensor.demosaic import demosaic, demosaic_resized
@@ -64,6 +66,10 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
             raise RawDetError(
                 f"a short side of {short_side} is out of range; choose {SHORT_SIDES[0]} to {SHORT_SIDES[-1]}"
             )
+        if min(max_long_side, size_divisor) < 1 or resample_gamma <= 0:
+            raise RawDetError(
+                f"max_long_side, size_divisor and resample_gamma must be above 0; correct {PROCESSOR_FILE}"
+            )
         self.short_side = short_side
         self.max_long_side = max_long_side
         self.resample = resample
@@ -76,7 +82,10 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
 
     @classmethod
     def from_dict(cls, image_processor_dict: dict[str, Any], **kwargs: Any) -> Any:
-        """The saved limit on the long side would undo a larger `short_side` given to `from_pretrained`."""
+        for name, kind in get_type_hints(cls.__init__).items():
+            if name in image_processor_dict:
+                checked_field(name, image_processor_dict[name], kind, PROCESSOR_FILE)
+        # The saved limit on the long side would undo a larger `short_side` given to `from_pretrained`.
         if "short_side" in kwargs and "max_long_side" not in kwargs:
             kwargs["max_long_side"] = cls(**image_processor_dict).changed(short_side=kwargs["short_side"]).max_long_side
         return super().from_dict(image_processor_dict, **kwargs)

@@ -10,14 +10,16 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from rawdet_hf.hub.config import Provenance, model_name
+from rawdet_hf.hub.staleness import are_scores_stale
 from rawdet_hf.reports.tables import aligned, shown, shown_score
 from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.files import check_writable, write_csv
 from rawdet_hf.utils.kinds import Files, OptionalFile
 from rawdet_hf.utils.options import Options, command, option
+from rawdet_hf.utils.replacing import check_target
 
 SCORES = ("AP", "AP50", "AP75")
-_IMPLIED = ("detector", "backbone", "recipe", "epochs", "gamma")  # by other columns
+_IMPLIED = ("detector", "backbone", "recipe", "epochs", "gamma", "build")  # by other columns, as checksums are
 TableRow = dict[str, Any]
 _Score = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
@@ -40,6 +42,7 @@ class ComparedRun:
     facts: dict[str, str]  # what may differ between results
     settings: dict[str, str]  # all the others, of training and scoring
     metrics: _Metrics
+    training_build: str | None = None
 
 
 @dataclass
@@ -59,6 +62,8 @@ class CompareOptions(Options):
             raise RawDetError("there is nothing to compare; name at least one run")
         check_writable(self.out, ".html", ".htm")
         check_writable(self.csv, ".csv")
+        check_target(self.out, "compare", "results compared</title>")
+        check_target(self.csv, "compare", "run,model,trained on,")
 
 
 @command(CompareOptions)
@@ -89,7 +94,7 @@ def compare(options: CompareOptions) -> list[TableRow]:
 
 def read_results(paths: Sequence[Path]) -> list[ComparedRun]:
     """From run folders or files of `rawdet evaluate --json`. Any setting in which they differ becomes a fact."""
-    results = [_read_result(path) for path in dict.fromkeys(paths)]
+    results = _with_builds_told_apart([_read_result(path) for path in dict.fromkeys(paths)])
     values = defaultdict(set)
     for result in results:
         for name, value in result.settings.items():
@@ -99,6 +104,22 @@ def read_results(paths: Sequence[Path]) -> list[ComparedRun]:
         replace(result, facts=result.facts | {name: result.settings.get(name, shown(None)) for name in differing})
         for result in results
     ]
+
+
+def _with_builds_told_apart(results: list[ComparedRun]) -> list[ComparedRun]:
+    """All own data is called coco or voc. Builds that were scored on the very same frames count as one."""
+    firsts: dict[str | None, str | None] = {}
+    scored = [
+        firsts.setdefault(r.metrics.settings.get("data_checksum"), r.metrics.settings.get("build")) for r in results
+    ]
+    for fact, builds in (("dataset", scored), ("trained on", [result.training_build for result in results])):
+        by_name: dict[str, set[str | None]] = defaultdict(set)
+        for result, build in zip(results, builds, strict=True):
+            by_name[result.facts[fact]] |= {build} - {None}
+        for result, build in zip(results, builds, strict=True):
+            if build and len(by_name[result.facts[fact]]) > 1:
+                result.facts[fact] += f" {str(build)[:6]}"
+    return results
 
 
 def _read_result(path: Path) -> ComparedRun:
@@ -115,6 +136,8 @@ def _read_result(path: Path) -> ComparedRun:
         raise RawDetError(
             f"{file} is not a detector's scores ({error}); name a file that `rawdet evaluate --json` wrote"
         ) from None
+    if is_run and "recipe" in settings and are_scores_stale(file.parent, json.loads(file.read_bytes())):
+        raise RawDetError(f"{file.parent} has changed since it was scored; repeat its `rawdet train`, or evaluate it")
     data = provenance.data
     facts = {
         "model": model_name(config) if config else settings.get("model"),
@@ -127,10 +150,14 @@ def _read_result(path: Path) -> ComparedRun:
         "frames": metrics.images,
     }
     others = {name.replace("_", " "): shown(value) for name, value in (provenance.settings | settings).items()}
-    others = {name: value for name, value in others.items() if name not in (*facts, *_IMPLIED)}
+    others = {
+        name: value for name, value in others.items() if name not in (*facts, *_IMPLIED) and "checksum" not in name
+    }
     if provenance.settings and "base_model" not in config:
         others["started from"] = shown(provenance.settings.get("model"))
-    return ComparedRun(str(path), {name: shown(value) for name, value in facts.items()}, others, metrics)
+    return ComparedRun(
+        str(path), {name: shown(value) for name, value in facts.items()}, others, metrics, data.build if data else None
+    )
 
 
 def shared_facts(results: Sequence[ComparedRun]) -> dict[str, str]:

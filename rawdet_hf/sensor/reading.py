@@ -1,5 +1,7 @@
 """Finding files, and reading any supported one as a `RawFrame`. Safe in threads and in forked workers."""
 
+import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
@@ -16,7 +18,7 @@ from rawdet_hf.sensor.formats.layout import BlackLevel, Layout, check_file_size
 from rawdet_hf.sensor.formats.pictures import JPEG_SIGNATURE, picture_frame, png_frame, tiff_frame
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.protocols import Protocol, get_protocol
-from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.errors import RawDetError, say
 from rawdet_hf.utils.files import walk
 
 CAMERA_SUFFIXES = frozenset({
@@ -144,12 +146,25 @@ def _why_unreadable(path: Path, content: bytearray, size: int, layout: Layout) -
     return "it has no camera header; for a headerless dump give --shape, --cfa, --black-level and --white-level"
 
 
-def find_files(inputs: Sequence[Path], suffixes: Collection[str]) -> list[Path]:
-    """Files as they are named, and from folders, at any depth, those with one of `suffixes` that are not hidden."""
-    listed = (
-        [file for file in walk(path) if file.suffix.lower() in suffixes] if path.is_dir() else [path] for path in inputs
-    )
-    found = [file for files in listed for file in files]
+def find_files(inputs: Sequence[Path], suffixes: Collection[str], output: Path | None = None) -> list[Path]:
+    """Files as they are named, and from folders, at any depth, those with one of `suffixes` that are not hidden.
+
+    The others are counted. The folder `output` is left out where it lies within an input.
+    """
+    found, others = [], Counter[str]()
+    for path in inputs:
+        own = path / os.path.relpath(output.resolve(), path.resolve()) if output else None
+        for file in walk(path) if path.is_dir() else ():
+            if own and own != path and own in file.parents:
+                continue
+            if file.suffix.lower() in suffixes:
+                found.append(file)
+            else:
+                others[file.suffix.lower() or "with no extension"] += 1
+        found += [path] * (not path.is_dir())
+    if found and others:
+        kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in others.most_common(6)) + ", …" * (len(others) > 6)
+        say(f"Passed over {others.total():,} file{'s' * (others.total() != 1)} of another kind: {kinds}")
     if not found:
         remedy = "name a folder of them, or the files"
         if ".jpg" not in suffixes and any(any(path.rglob("*.[Jj][Pp]*[Gg]")) for path in inputs):

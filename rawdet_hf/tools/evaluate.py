@@ -10,9 +10,10 @@ from rawdet_hf.hub.config import BACKBONE_TITLES, RAW_BACKBONE, check_model, pee
 from rawdet_hf.inference.options import MODEL_HELP, PredictorOptions
 from rawdet_hf.training.pretraining.options import PretrainRecipe
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import check_json_target, check_writable, write_json
+from rawdet_hf.utils.files import MARK, write_json
 from rawdet_hf.utils.kinds import ModelName, OptionalFile, OptionalModel
 from rawdet_hf.utils.options import command, convert_values, flag, option
+from rawdet_hf.utils.replacing import check_json_target, check_target
 
 
 @dataclass
@@ -40,10 +41,10 @@ class EvaluateOptions(PredictorOptions, DataOptions):
 
     def check(self) -> None:
         super().check()
-        check_json_target(self.json)
-        if self.json and self.labels and self.json.resolve() == self.labels.resolve():
-            raise RawDetError(f"{self.json} holds the labels; choose another --json")
+        check_json_target(self.json, "evaluate")
         if not self.is_backbone:
+            if self.teacher:
+                raise RawDetError(f"--teacher applies to backbones, and {self.model} is a detector; drop it")
             self.check_data(self.split)
             return check_model(self.model)
         for name in ("sensors", "labels", "class_map", "tile", "tile_size", "tile_overlap", "split"):
@@ -52,7 +53,7 @@ class EvaluateOptions(PredictorOptions, DataOptions):
         if self.curve == "srgb":
             raise RawDetError("a backbone is scored on simulated RAW; choose a RAW curve, or leave out --curve")
         convert_values(PretrainRecipe, {"short_side": self.short_side or 224})
-        check_writable(self.plot)
+        check_target(self.plot, "evaluate", MARK)
 
 
 @command(EvaluateOptions)

@@ -19,6 +19,7 @@ from rawdet_hf.models.layers.folding import FOLDED
 from rawdet_hf.models.runtime import choose_precision
 from rawdet_hf.training.task import Batch
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.locks import claimed
 from rawdet_hf.utils.options import choose_device
 
 # How long processes wait for one that downloads or scores. NCCL's own ten minutes do not see ImageNet arrive.
@@ -44,6 +45,8 @@ def launched(options: Any) -> Iterator[Accelerator]:
             afterwards.enter_context(patch.dict(getattr(state, "_shared_state", {}), clear=True))
         if device.type != "cpu" and device.index is not None:
             afterwards.enter_context(torch.accelerator.device_index(device.index))
+        if int(os.environ.get("RANK", 0)) == 0:  # before the others wait for it, and before a tracker writes there
+            afterwards.enter_context(claimed(options.out))
         accelerator = start_accelerator(options, device)
         with same_draws(accelerator.device):
             yield accelerator

@@ -9,27 +9,39 @@ from typing import Any
 from accelerate import Accelerator
 
 from rawdet_hf.data.dataset import FrameDataset
-from rawdet_hf.hub.config import Data, Provenance, is_local, model_name, peek_config, without_paths
+from rawdet_hf.hub.config import (
+    Data,
+    Provenance,
+    files_checksum,
+    is_local,
+    model_name,
+    peek_config,
+    peek_processor,
+    without_paths,
+)
 from rawdet_hf.hub.repository import Repository
+from rawdet_hf.hub.staleness import recorded_results
 from rawdet_hf.models.saving.card import write_model_card
-from rawdet_hf.models.saving.mixins import check_base_is_public, push_model_folder
+from rawdet_hf.models.saving.folders import push_model_folder
+from rawdet_hf.models.saving.mixins import check_base_is_public
 from rawdet_hf.models.saving.provenance import attach_provenance
 from rawdet_hf.reports.run import History, history_figure, write_report
-from rawdet_hf.training.run_folder import RunFolder
+from rawdet_hf.training.recipes import RECORDS
+from rawdet_hf.training.run_folder import STARTING_POINTS, RunFolder
 from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.files import write_file, write_json, write_picture
 from rawdet_hf.utils.kinds import Loaded
-
-_STARTING_POINTS = ("model", "backbone_weights", "teacher")  # the settings that may name weights
 
 
 def finish_run(
     run: RunFolder, model: Any, history: History, metrics: Any, accelerator: Accelerator, *shown: Any
 ) -> None:
     """Every process calls it, and returns once the folder is complete. `shown` are the frames of `_write_pages`."""
+    accelerator.wait_for_everyone()  # until the model is written
     if metrics:
-        metrics.setdefault("settings", {}).update(recipe=Path(run.options.recipe).name, steps=len(history))
+        metrics.setdefault("settings", {}).update(recipe=Path(run.options.recipe).name, steps=len(history) or None)
         accelerator.log({f"test/{k}": v for k, v in metrics.items() if isinstance(v, float)}, step=len(history))
+        metrics["settings"]["weights_checksum"] = files_checksum(str(run.path))
     if accelerator.is_main_process:
         _write_pages(run, model, history, metrics, *shown)
         write_json(run.metrics_file, metrics)
@@ -44,7 +56,7 @@ def _write_pages(
 ) -> None:
     """README.md, curves.png and report.html, beside the model that `run.write_model` saved."""
     settings = run.settings
-    starts = [settings[name] for name in _STARTING_POINTS if settings.get(name)]
+    starts = [settings[name] for name in STARTING_POINTS if settings.get(name)]
     inherited = [name for start in starts for name in _datasets_behind(start)]
     data = _data(frames, run.options)
     provenance = Provenance(
@@ -52,13 +64,15 @@ def _write_pages(
         command="train" if hasattr(model, "detect") else "pretrain",
         base_model=_base_model(model, settings, starts),
         data=data,
-        settings=without_paths({name: value for name, value in settings.items() if name != "training_data"}),
+        processor=peek_processor(str(run.path)),
+        settings=without_paths({name: value for name, value in settings.items() if name not in RECORDS}),
     )
     if (run.path / "best" / "config.json").is_file():  # it was scored on held-out frames, not on these
         _write_card(type(model).from_pretrained(run.path / "best"), provenance, run.path / "best")
-    provenance.results = without_paths({name: value for name, value in metrics.items() if name != "precision_recall"})
+    provenance.results = recorded_results(metrics)
     _write_card(model, provenance, run.path)
-    write_picture(run.path / "curves.png", history_figure(history), dpi=110)
+    if history:
+        write_picture(run.path / "curves.png", history_figure(history), dpi=110)
     title = f"{run.path.resolve().name}: {model_name(model.config.to_dict())}"
     write_report(run.path / "report.html", title, without_paths(dict(settings)), history, metrics, scored)
 
@@ -98,6 +112,7 @@ def _data(frames: FrameDataset | None, options: Any) -> Data:
         hub_id=hub_id,
         sensors=used if options.sensors and len(used) < len(frames.info.sensors) else [],
         labels=options.labels.name if options.labels else None,
+        build=frames.info.build_hash,
         labelling_models=without_paths(frames.info.labelling_models),
     )
 

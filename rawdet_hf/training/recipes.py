@@ -10,12 +10,14 @@ from typing import Any
 import yaml
 
 from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
+from rawdet_hf.training.model_input import OF_ONE_CURVE, with_model_input
 from rawdet_hf.training.options import Recipe
 from rawdet_hf.utils.errors import RawDetError, say, show, unknown_name
 from rawdet_hf.utils.kinds import PathLike, Takes
 from rawdet_hf.utils.options import Options, command, convert_values, flag, option
 
 MAX_FILE_BYTES = 1_000_000
+RECORDS = ("training_data", "training_pixels", "starting_weights")  # what a run notes beside its settings
 INPUT_OPTIONS = ("curve", "bits", "gamma", "log_range")
 
 
@@ -62,7 +64,10 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None, 
 
 def recipe_values(source: str | Path, overrides: Mapping[str, Any], options: Any) -> dict[str, Any]:
     """For the dataclass `options`."""
-    return _override(_resolve(str(source), options, ()), convert_values(options, overrides))
+    flags = convert_values(options, overrides)
+    stated = set(flags)
+    values = _override(_resolve(str(source), options, (), stated), flags)
+    return with_model_input(values, stated) if values.get("model") else values
 
 
 def recipe_text(values: Mapping[str, Any]) -> str:
@@ -85,7 +90,8 @@ def read_recipe_file(path: Path) -> dict[str, Any]:
     return body
 
 
-def _resolve(source: str, options: Any, chain: tuple[str, ...]) -> dict[str, Any]:
+def _resolve(source: str, options: Any, chain: tuple[str, ...], stated: set[str]) -> dict[str, Any]:
+    """Adds to `stated` the options that the user's own files set."""
     folder = options.recipe_folder
     if source in chain:
         raise RawDetError(f"the recipe {source} extends itself; remove that `extends`")
@@ -98,16 +104,19 @@ def _resolve(source: str, options: Any, chain: tuple[str, ...]) -> dict[str, Any
     else:
         raise unknown_name("recipe", source, recipe_names(options))
     body = {str(key).lower(): value for key, value in body.items()}
-    body.pop("training_data", None)  # a run's settings.yaml records it, and serves as a recipe too
+    for name in RECORDS:  # a run's settings.yaml serves as a recipe too
+        body.pop(name, None)
     parents = body.pop("extends", None) or []
     values: dict[str, Any] = {}
     for parent in map(str, parents if isinstance(parents, list) else [parents]):
         beside = Path(source).parent / parent
         is_file = parent.lower() not in _built_in(folder) and beside.is_file()
         parent = str(beside.resolve()) if is_file else parent
-        values = _merge(values, _resolve(parent, options, (*chain, source)))
+        values = _merge(values, _resolve(parent, options, (*chain, source), stated))
     try:
-        return _override(values, convert_values(options, body))
+        body = convert_values(options, body)
+        stated.update(() if source.lower() in _built_in(folder) else body)
+        return _override(values, body)
     except RawDetError as error:
         raise RawDetError(f"{source}: {error}") from None
 
@@ -119,6 +128,8 @@ def _override(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     if "epochs" in changes and "steps" not in changes:
         base = {**base, "steps": None}  # else an inherited `steps` would silently outrank it
+    if changes.get("curve", base.get("curve")) != base.get("curve", changes.get("curve")):
+        base = {name: value for name, value in base.items() if name not in OF_ONE_CURVE}
     merged = {name: {**base.get(name, {}), **value} for name, value in changes.items() if isinstance(value, dict)}
     return {**base, **changes, **merged}
 

@@ -1,20 +1,22 @@
 """Reading users' files, and writing so that a failure leaves nothing half-written."""
 
 import csv
+import errno
 import json
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from secrets import token_hex
 from typing import Any
 
 import msgspec
 
 from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.locks import scratch
 
 MAX_TEXT_BYTES = 2 << 30
+MARK = "rawdet-hf"  # in the pictures that we write
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -36,15 +38,21 @@ def read_json(path: Path, kind: type = object) -> Any:
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """A path to write a file or a new folder to; it becomes `target` only if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".partial-{token_hex(4)}-{target.name}")  # process ids repeat between machines
+    with naming_full_disk(target), scratch(target.parent) as folder:
+        yield folder / target.name
+        (folder / target.name).replace(target)
+
+
+@contextmanager
+def naming_full_disk(target: Path) -> Iterator[None]:
+    """PyTorch and safetensors raise errors of their own, with the system's behind them or in their words."""
     try:
-        yield partial
-        partial.replace(target)
-    finally:
-        if partial.is_dir():
-            shutil.rmtree(partial)
-        partial.unlink(missing_ok=True)
+        yield
+    except Exception as error:
+        words = f"{error} {error.__context__}"
+        if isinstance(error, RawDetError) or not any(os.strerror(number) in words for number in _NO_ROOM):
+            raise
+        raise RawDetError(f"cannot write {target}: the disk is full; make room, then run this again") from None
 
 
 def write_file(target: Path, content: str | bytes) -> None:
@@ -64,7 +72,10 @@ def write_csv(target: Path, rows: Iterable[Iterable[Any]], encoding: str = "utf-
 def write_picture(target: Path, picture: Any, **options: Any) -> None:
     """A Matplotlib figure or a Pillow image. `options` are those of its own method."""
     with staged(target) as partial:
-        (getattr(picture, "savefig", None) or picture.save)(partial, **options)
+        if not hasattr(picture, "savefig"):
+            picture.save(partial, comment=MARK, **options)
+        else:
+            picture.savefig(partial, **options, **({"metadata": {"Comment": MARK}} if target.suffix == ".png" else {}))
 
 
 def check_writable(target: Path | None, *suffixes: str) -> None:
@@ -82,23 +93,15 @@ def check_writable(target: Path | None, *suffixes: str) -> None:
         raise RawDetError(f"cannot write {target}: {folder} is not a writable folder; choose another place")
 
 
-def check_json_target(target: Path | None) -> None:
-    """Taken for a switch, as in `--json *.NEF`, the flag would name a user's first frame."""
-    check_writable(target)
-    if target is not None and target.exists():
-        try:
-            json.loads(target.read_bytes() or b"{}")
-        except ValueError:
-            raise RawDetError(f"{target} is not JSON, and --json would overwrite it; name a new file") from None
-
-
-def check_same_settings(folder: Path, kind: str, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+def check_same_settings(
+    folder: Path, kind: str, stored: Mapping[str, Any], wanted: Mapping[str, Any], remedy: str = "repeat its settings"
+) -> None:
     """A folder resumes only under the settings that it records."""
     for name, value in wanted.items():
         if stored.get(name, value) != value:
             raise RawDetError(
                 f"{folder} holds a {kind} with {name} = {stored[name]}, not {value}; "
-                "repeat its settings to resume it, or choose another --out"
+                f"{remedy} to resume it, or choose another --out"
             )
 
 

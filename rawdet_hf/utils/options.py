@@ -14,6 +14,7 @@ import msgspec
 
 from rawdet_hf.utils.errors import RawDetError, unknown_name, worded
 from rawdet_hf.utils.kinds import Device, Limit, Loaded, Takes
+from rawdet_hf.utils.locks import remove_leftovers
 
 Keywords = ParamSpec("Keywords")
 Told = TypeVar("Told", bound="Options")
@@ -187,6 +188,11 @@ def command(options: Callable[Keywords, Told]) -> Callable[[Callable[[Told], Res
             if not isinstance(given, kind):
                 given = kind.from_values(dict(signature.bind_partial(*args).arguments, **keywords))
             given.check()
+            return checked(given)
+
+        @wraps(run)
+        def checked(given: Told) -> Result:
+            remove_leftovers.cache_clear()
             return run(given)
 
         signature = _signature(kind).replace(return_annotation=run.__annotations__["return"])
@@ -194,7 +200,7 @@ def command(options: Callable[Keywords, Told]) -> Callable[[Callable[[Told], Res
         others = [field for field in dataclasses.fields(kind) if f"    {field.name}: " not in described]
         added = "".join(f"    {field.name}: {worded(field.metadata['help'], for_python=True)}\n" for field in others)
         call.__doc__ = described + added + returns + rest
-        call.__signature__ = signature  # type: ignore[attr-defined]
+        vars(call).update(__signature__=signature, __wrapped__=checked)
         return call
 
     return decorate

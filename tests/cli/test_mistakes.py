@@ -41,7 +41,7 @@ def model(tiny_run, tmp_path):
     return shutil.copytree(tiny_run, tmp_path / "model")
 
 
-@pytest.mark.parametrize(("flag", "cause"), [("--json", "would overwrite it"), ("--draw", "is a file")])
+@pytest.mark.parametrize(("flag", "cause"), [("--json", "is no earlier result"), ("--draw", "is a file")])
 def test_an_output_flag_taken_for_a_switch_keeps_the_first_frame(frame, stock_detr, flag, cause):
     before = frame.read_bytes()
     refused(cause, "detect", flag, frame, frame, "--model", stock_detr)
@@ -53,7 +53,7 @@ def test_results_replace_earlier_results_but_not_a_pipe_or_the_labels(frame, tin
     found.write_text("[]")
     main(["detect", str(frame), "--model", str(tiny_run), "--json", str(found)])
     assert len(json.loads(found.read_text())) == 1
-    refused("holds the labels", "evaluate", tiny_run, "--data", scenes.data, "--labels", found, "--json", found)
+    refused("is no earlier result", "evaluate", tiny_run, "--data", scenes.data, "--labels", found, "--json", found)
     if hasattr(os, "mkfifo"):
         os.mkfifo(tmp_path / "pipe")
         refused("a pipe", "detect", frame, "--json", tmp_path / "pipe")
@@ -143,6 +143,6 @@ def test_only_results_tie_a_sweeps_folder_to_its_settings(scenes, stock_detr, tm
 def test_no_other_command_writes_its_json_over_a_frame(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "night.NEF").write_bytes(b"MM\x00*frame")
-    with pytest.raises(SystemExit, match="would overwrite it"):
+    with pytest.raises(SystemExit, match="is no earlier result"):
         main([*command.split(), "--json", "night.NEF"])
     assert (tmp_path / "night.NEF").read_bytes() == b"MM\x00*frame"

@@ -1,11 +1,12 @@
 """Tiny downloads of known counts, in the layouts of RAWDet-7, AODRaw and users' own data."""
 
 import json
+import zlib
 
 import numpy as np
 from PIL import Image
 
-from rawdet_hf import PrepareOptions, prepare
+from rawdet_hf import PrepareOptions, open_dataset, prepare
 from rawdet_hf.sensor.dng import write_dng
 
 SIZE = (48, 64)
@@ -101,3 +102,46 @@ def prepared(kind, source, out=None, **options):
 
 def split_quads(mosaic, sites=((0, 0), (0, 1), (1, 0), (1, 1))):
     return np.stack([mosaic[row::2, column::2] for row, column in sites])
+
+
+CAR = (SIZE, [("car", [10, 8, 20, 12])])
+
+
+def write_own(root, seed=0, **splits):
+    """A COCO folder with these frames in each split, each with one car."""
+    for split, names in splits.items():
+        for name in names:
+            write_camera_file(root / name, seed=seed + zlib.crc32(name.encode()))
+        write_json(root / f"{split}.json", coco(dict.fromkeys(names, CAR)))
+    return root
+
+
+def voc(name, size, objects):
+    corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+    body = "".join(
+        f"<object><name>{label}</name><difficult>{hard}</difficult><bndbox>{corners.format(*box)}</bndbox></object>"
+        for label, box, hard in objects
+    )
+    size = f"<size><height>{size[0]}</height><width>{size[1]}</width></size>"
+    return f"<annotation><filename>{name}</filename>{size}{body}</annotation>"
+
+
+def frames_in(folder, config="raw"):
+    """Each frame's pixels and boxes, by its split and name."""
+    datasets = (open_dataset(folder, split, config=config) for split in read_info(folder)["splits"])
+    samples = ((frames.split, frames[index]) for frames in datasets for index in range(len(frames)))
+    return {(split, s.labels.file_name): (s.frame.planes.tobytes(), s.labels.boxes.tolist()) for split, s in samples}
+
+
+def read_info(folder):
+    return json.loads((folder / "rawdet.json").read_bytes())
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def zero(file, start, length=512):
+    content = bytearray(file.read_bytes())
+    content[start : start + length] = bytes(len(content[start : start + length]))
+    file.write_bytes(content)

@@ -5,7 +5,6 @@ import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import datasets
@@ -17,22 +16,23 @@ from PIL import Image
 
 from rawdet_hf.data.build.quantized import UNQUANTIZED, FrameQuantizer, StoredQuantizer, config_name, stored_quantizer
 from rawdet_hf.data.labels.alignment import fit_labels
-from rawdet_hf.data.labels.types import Labels, Notes, Sample, rescale
+from rawdet_hf.data.labels.types import Labels, Notes, Sample, rescale, xywh_to_corners
 from rawdet_hf.data.options import PrepareOptions
 from rawdet_hf.data.sources.aodraw import AodRawSource
-from rawdet_hf.data.sources.base import Entry, Source
+from rawdet_hf.data.sources.base import Entry, Source, version_of
 from rawdet_hf.data.sources.custom import CocoSource, VocSource
 from rawdet_hf.data.sources.rawdet7 import RawDet7Source
-from rawdet_hf.data.storage.info import FORMAT_VERSION
-from rawdet_hf.data.storage.rows import Row, frame_columns, label_columns, time_of_day
+from rawdet_hf.data.storage.rows import Row, decode_row, frame_columns, label_columns, time_of_day
+from rawdet_hf.sensor.formats.stripping import without_metadata
 from rawdet_hf.sensor.reading import read_picture
 from rawdet_hf.sensor.rendering import render
 from rawdet_hf.sensor.resizing import fitted_size, resize_frame
 from rawdet_hf.utils.errors import RawDetError
 
-SOURCES: dict[str, Callable[[PrepareOptions], Source]] = {
+SOURCES: dict[str, Callable[..., Source]] = {
     "rawdet7": RawDet7Source, "aodraw": AodRawSource, "coco": CocoSource, "voc": VocSource,
 }  # fmt: skip
+ROW_VERSIONS = {"srgb": 2}  # raised when the rows that a config has are no longer good enough
 
 
 @dataclass
@@ -53,19 +53,18 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
         self,
         options: PrepareOptions,
         kept: Mapping[str, StoredQuantizer] | None = None,
-        make_source: Callable[[PrepareOptions], Source] | None = None,
+        source: Source | None = None,
         **kwargs: Any,
     ) -> None:
         self.configs = tuple(dict.fromkeys(config_name(name) for name in options.configs or ("raw",)))
-        protocol = options.protocol or "calibrated"
+        protocol, log_range = options.protocol or "calibrated", options.log_range or "sensor"
+        self.kept = kept or {}
         self.stored = {
-            name: (kept or {}).get(name) or stored_quantizer(name, options.gamma, options.log_range, protocol)
+            name: self.kept.get(name) or stored_quantizer(name, options.gamma, log_range, protocol)
             for name in self.configs
             if name not in UNQUANTIZED
         }
-        self.source = (make_source or SOURCES[options.dataset])(replace(options, configs=self.configs))
-        if not self.source.splits:
-            raise RawDetError(f"{options.source}: its label files list no frames; check that they are the right ones")
+        self.source = source or SOURCES[options.dataset](replace(options, configs=self.configs))
         self.quantizers = {name: FrameQuantizer(stored) for name, stored in self.stored.items()}
         inputs = self.fingerprint(self.configs[0], [entry for split in self.source.splits.values() for entry in split])
         super().__init__(dataset_name=options.dataset, config_name=self.configs[0], inputs=inputs, **kwargs)
@@ -101,6 +100,12 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
 
     def read_sample(self, entry: Entry, notes: Notes) -> Sample:
         """The frame at the size at which it is stored."""
+        if entry.raw is None and entry.held:
+            if "raw" not in entry.held.places:
+                raise RawDetError(
+                    "its file is gone, and its counts are damaged or were never stored; put the file back"
+                )
+            return stored_sample(entry.held.row("raw"), entry)
         sample, short_side = self.source.read(entry, notes), self.source.short_side
         frame = replace(sample.frame, sensor=sample.labels.sensor, time_of_day=time_of_day(sample.labels.tags))
         if short_side is not None and short_side < min(frame.planes.shape[1:]):
@@ -112,14 +117,24 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
         if config == "raw":
             sample = get_sample()
             return frame_columns(sample.frame) | label_columns(sample.labels)
+        held = entry.held.places if entry.held else {}
         if config != "srgb":
+            if entry.held and entry.raw is None and "raw" not in held and config in held and config in self.kept:
+                return _renamed(entry.held.row(config), entry)
             sample = get_sample()
             codes = self.quantizers[config](sample.frame)
             content = png_encode(codes, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB)
             return _picture_row(bytes(content), rescale(sample.labels, codes.shape[:2]))
         if entry.picture is not None:
             size = read_picture(entry.picture).size  # decoded in full, so that damage shows now and not in training
-            return _picture_row(entry.picture.read_bytes(), fit_labels(entry.labels, size, notes))
+            return _picture_row(without_metadata(entry.picture.read_bytes()), fit_labels(entry.labels, size, notes))
+        if entry.held and config in held:
+            row = entry.held.row(config)
+            content, size = without_metadata(row["image"]["bytes"]), (row["height"], row["width"])
+            if entry.raw is None:
+                return _renamed(row, entry) | {"image": {"bytes": content, "path": None}}
+            if not (self.source.may_render(entry) and size == get_sample().frame.planes.shape[1:]):  # a rendering
+                return _picture_row(content, fit_labels(entry.labels, size, notes))
         if not self.source.may_render(entry):
             raise RawDetError("its sRGB picture is missing; download the pictures, or leave srgb out of --configs")
         sample = get_sample()
@@ -131,14 +146,18 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
         """Changes with anything that the rows of these entries are made from."""
         source, options = self.source, self.source.options
         settings = (
-            FORMAT_VERSION, config, self.stored.get(config), source.protocol.name, source.short_side,
+            ROW_VERSIONS.get(config, 1), config, self.stored.get(config), source.protocol.name, source.short_side,
             source.class_names, source.is_demosaiced, options.shape, options.cfa, options.black_level,
             options.white_level, source.simulation,
         )  # fmt: skip
         digest = hashlib.sha256(msgspec.json.encode(settings))
         for entry in entries:
             files = [entry.raw, entry.picture] if config == "srgb" else [entry.raw]
-            digest.update(msgspec.msgpack.encode([label_columns(entry.labels), *map(_version_of, files)]))
+            digest.update(msgspec.msgpack.encode([label_columns(entry.labels), *map(version_of, files)]))
+            if entry.held and entry.raw is None:
+                digest.update(
+                    repr([shard.receipt.row_checksums[row] for shard, row in entry.held.places.values()]).encode()
+                )
         return digest.hexdigest()[:32]
 
     def _info(self) -> datasets.DatasetInfo:
@@ -153,6 +172,21 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
             yield entry.labels.image_id, self.make_row(self.configs[0], entry, get_sample, Notes())
 
 
+def stored_sample(row: Row, entry: Entry) -> Sample:
+    """From a row of the `raw` config."""
+    objects, size = row["objects"], (row["height"], row["width"])
+    boxes = xywh_to_corners(np.reshape(objects["bbox"], (-1, 4)))
+    classes, is_crowd = np.array(objects["category"], np.int64), np.array(objects["iscrowd"], bool)
+    labels = replace(
+        entry.labels, size=size, boxes=boxes, classes=classes, areas=np.array(objects["area"]), is_crowd=is_crowd
+    )
+    return Sample(decode_row(row), labels)
+
+
+def _renamed(row: Row, entry: Entry) -> Row:
+    return row | {"image_id": entry.labels.image_id}
+
+
 def _picture_row(content: bytes, labels: Labels) -> Row:
     return {"image": {"bytes": content, "path": None}} | label_columns(labels)
 
@@ -161,8 +195,3 @@ def _as_jpeg(picture: np.ndarray) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(picture).save(buffer, "JPEG", quality=95, subsampling=0)
     return buffer.getvalue()
-
-
-def _version_of(path: Path | None) -> tuple[int, int] | None:
-    status = path and path.stat()
-    return (status.st_size, status.st_mtime_ns) if status else None

@@ -1,34 +1,42 @@
 """`prepare` and `simulate`: a download, your own frames or labelled pictures → a folder that `load_dataset` reads."""
 
-import errno
 import hashlib
 import math
 import shutil
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from rawdet_hf.data.build.builder import RawDatasetBuilder
-from rawdet_hf.data.build.quantized import UNQUANTIZED, StoredQuantizer
-from rawdet_hf.data.build.writer import OutputFolder, ShardGroup, plan_groups, write_groups
+from rawdet_hf.data.build.builder import SOURCES, RawDatasetBuilder
+from rawdet_hf.data.build.continuing import continued, lasting_configs
+from rawdet_hf.data.build.folder import OutputFolder
+from rawdet_hf.data.build.merging import LossError, Merger, source_key
+from rawdet_hf.data.build.quantized import UNQUANTIZED
+from rawdet_hf.data.build.writer import ShardGroup, plan_groups, write_groups
 from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes
-from rawdet_hf.data.options import CONTENT_OPTIONS, DEFAULT_CONFIGS, BuildOptions, PrepareOptions, SimulateOptions
-from rawdet_hf.data.sources.base import Entry, Listing, Source
+from rawdet_hf.data.options import CONTENT_OPTIONS, BuildOptions, PrepareOptions, SimulateOptions
+from rawdet_hf.data.sources.base import NOT_DOWNLOADED, AbsentSource, Entry, Listing, NothingFoundError, Part, Source
+from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
 from rawdet_hf.data.sources.simulated import SimulatedCoco, SimulatedVoc, simulation_record
-from rawdet_hf.data.storage.info import FORMAT_VERSION, SIMULATED, SRGB_NOTE, DatasetInfo, index_path
+from rawdet_hf.data.storage.held import Held, by_fidelity, read_held
+from rawdet_hf.data.storage.info import FORMAT_VERSION, INFO_FILE, SIMULATED, SRGB_NOTE, DatasetInfo, index_path
 from rawdet_hf.data.storage.shards import build_index
+from rawdet_hf.data.storage.store import UNFINISHED, open_store
 from rawdet_hf.utils.errors import RawDetError, say
-from rawdet_hf.utils.files import check_same_settings
-from rawdet_hf.utils.options import command
+from rawdet_hf.utils.files import naming_full_disk, read_bytes
+from rawdet_hf.utils.kinds import File
+from rawdet_hf.utils.options import command, flag, option
 
 
 @dataclass
-class _PrepareSimulated(PrepareOptions):
+class _AnyDataset(PrepareOptions):
     dataset: Any = SIMULATED
-    source: Any = None
+    source: File = option(Path(), "as in PrepareOptions")
 
 
 @command(PrepareOptions)
@@ -45,7 +53,7 @@ def prepare(options: PrepareOptions) -> Path:
     Example:
         >>> rawdet_hf.prepare("rawdet7", "RawDet-7", configs=["raw"])
     """
-    return _build(options)
+    return _build(options, SOURCES[options.dataset])
 
 
 @command(SimulateOptions)
@@ -61,65 +69,93 @@ def simulate(options: SimulateOptions) -> Path:
     Example:
         >>> rawdet_hf.simulate("photos", sensors=["nikon"], brightness=[80, 800], out="night")
     """
-    previous = OutputFolder(options.out).previous
-    check_same_settings(options.out, "simulation", (previous and previous.simulation) or {}, simulation_record(options))
-    listing = Listing(options.source)
-    source = SimulatedVoc if listing.with_suffix(".xml") and not listing.with_suffix(".json") else SimulatedCoco
-    shared = _PrepareSimulated(SIMULATED, options.source, options.out, **options.values_of(BuildOptions))
-    return _build(shared, lambda preparing: source(preparing, options))
+    listing = Listing(options.source) if options.source.is_dir() else None
+    has_coco = listing and any(b'"images"' in read_bytes(path) for path in listing.with_suffix(".json"))
+    kind = SimulatedVoc if listing and listing.with_suffix(".xml") and not has_coco else SimulatedCoco
+    previous = open_store(options.out).read_info() if (options.out / INFO_FILE).is_file() else None
+    record = simulation_record(options, previous.simulation if previous else None)
+    shared = _AnyDataset(SIMULATED, options.source, options.out, **options.values_of(BuildOptions))
+    return _build(shared, partial(kind, simulation=record), record)
 
 
-def _build(options: PrepareOptions, make_source: Callable[[PrepareOptions], Source] | None = None) -> Path:
+def upgrade(folder: Path, info: DatasetInfo) -> None:
+    """Brings a dataset to today's format, from its stored frames alone."""
+    options = _AnyDataset(info.name, folder / UNFINISHED / "absent", folder, configs=info.configs, skip_unreadable=True)
+    _build(options, SOURCES["coco"], info.simulation, is_quiet=True)
+
+
+def _build(
+    options: PrepareOptions,
+    make_source: Callable[..., Source],
+    simulation: dict[str, Any] | None = None,
+    is_quiet: bool = False,
+) -> Path:
     folder = OutputFolder(options.folder)
-    options, kept = _continue_from(folder.previous, options)
-    with folder.claimed():
-        builder = RawDatasetBuilder(options, kept, make_source, cache_dir=str(folder.waiting / "cache"))
-        _check_nothing_is_lost(folder, builder.source)
-        groups = plan_groups(builder, folder)
-        _check_disk(folder.path, builder.source, groups)
-        try:
-            write_groups(builder, folder, groups)
-            skipped = _check_failures(groups, options, folder.previous.skipped if folder.previous else ())
-            info = _publish(folder, builder, groups, skipped)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    with naming_full_disk(folder.path), folder.claimed() as previous:
+        held = read_held(folder.path, previous) if previous else Held()
+        typed, (options, kept) = options, continued(options, simulation, previous, held)
+        source = _source(make_source, options, None if options.overwrite else previous, held, bool(typed.configs))
+        builder = RawDatasetBuilder(options, kept, source, cache_dir=str(folder.waiting / "cache"))
+        merger, lasting = None, set[str]()
+        if previous and not options.overwrite:
+            merger = Merger(builder, previous, held)
+            merger.merge()
+            lasting = lasting_configs(builder, previous)
+        groups = plan_groups(builder, folder, held, lasting)
+        if not is_quiet:
+            _check_disk(folder.path, source, groups)
+        write_groups(builder, folder, groups)
+        skipped = _check_failures(groups, options, previous.skipped if previous else ())
+        if merger:
+            try:
+                merger.check_written(groups)
+            except LossError:
+                folder.discard_waiting()
                 raise
-            raise RawDetError(f"{folder.path}: the disk is full; make room, then run this again to resume") from None
-    for note, count in info.notes.items():
-        say(f"{count:>9,}  {note}")
-    frames = " and ".join(f"{count:,} {split}" for split, count in info.splits.items())
-    say(f"{folder.path}: {frames} frames, as {', '.join(info.configs)}" + f"; {len(skipped)} skipped" * bool(skipped))
+        info = _publish(folder, builder, groups, skipped, previous if merger and merger.gone else None)
+    if not is_quiet:
+        _report(folder.path, info, typed, merger.gone if merger else 0)
     return folder.path
 
 
-def _continue_from(
-    previous: DatasetInfo | None, options: PrepareOptions
-) -> tuple[PrepareOptions, dict[str, StoredQuantizer]]:
-    """A folder keeps its configs. A call that adds one also keeps the folder's value of each option left out."""
-    typed = options.typed_configs
-    if previous is None:
-        return replace(options, configs=tuple(typed) or DEFAULT_CONFIGS), {}
-    if previous.name != options.dataset:
-        raise RawDetError(f"{options.folder} holds a {previous.name} dataset; choose another --out")
-    if set(typed) - set(previous.configs):
-        left_out = [name for name in CONTENT_OPTIONS if getattr(options, name) in (None, ())]
-        options = replace(options, **{name: previous.options.get(name, getattr(options, name)) for name in left_out})
-    names = typed or DEFAULT_CONFIGS
-    redefined = [name for name in names if options.gamma is not None or "gamma" not in name]
-    kept = {name: stored for name, stored in previous.quantizers.items() if name not in redefined}
-    return replace(options, configs=(*previous.configs, *names)), kept
+def _source(
+    make_source: Callable[..., Source], options: PrepareOptions, previous: DatasetInfo | None, held: Held, adds: bool
+) -> Source:
+    """A source may be gone if it is where the folder came from, or if the call only names configs."""
+    frames = ((split, frame.labels) for split, frames in held.frames.items() for frame in frames if previous)
+    parts = {Part(split, labels.sensor, Path(labels.file_name).suffix.lower()) for split, labels in frames}
+    try:
+        return make_source(options, parts)
+    except NothingFoundError as error:
+        if previous is None or not (adds or previous.source_key in (None, source_key(options))):
+            raise
+        if "srgb" in {*options.configs} - {*previous.configs} and previous.source_key != source_key(options):
+            raise  # renderings would stand in for the pictures of a folder that was only mistyped
+        if {SUBSET_NAMED[name.casefold()].folder for name in options.subsets} - {*previous.sensors}:
+            raise
+        if UNFINISHED not in options.source.parts:
+            say(f"{str(error).partition(';')[0]}, so only the stored frames are used")
+        return AbsentSource(options, previous)
 
 
-def _check_nothing_is_lost(folder: OutputFolder, source: Source) -> None:
-    """Someone who deletes one subset's download to make room for the next must not lose the prepared one."""
-    if folder.previous is None or source.options.subsets or source.options.limit:
-        return
-    sensors = {entry.labels.sensor for entries in source.splits.values() for entry in entries}
-    if gone := [sensor for sensor in folder.previous.sensors if sensor not in sensors]:
-        raise RawDetError(
-            f"{folder.path} holds frames of {', '.join(gone)}, which {source.listing.root} lacks; "
-            "choose another --out, or delete that folder first"
-        )
+def _report(folder: Path, info: DatasetInfo, typed: PrepareOptions, gone: int) -> None:
+    for note, count in info.notes.items():
+        say(f"{count:>9,}  {note}")
+    if gone:
+        say(f"{gone:>9,}  frames kept as they were prepared, as their files are gone")
+    if kept := [name for name in CONTENT_OPTIONS if info.options[name] and not getattr(typed, name)]:
+        flags = " ".join(f"{flag(name)}={_typed(info.options[name])}" for name in kept)
+        lifted = [f"{flag(name)}=all" for name in kept if name in ("limit", "subsets")]
+        say(f"Kept the folder's {flags}" + f"; {' '.join(lifted)} adds the other frames" * bool(lifted))
+    frames = " and ".join(f"{count:,} {split}" for split, count in info.splits.items())
+    say(
+        f"{folder}: {frames} frames, as {', '.join(info.configs)}"
+        + f"; {len(info.skipped)} skipped" * bool(info.skipped)
+    )
+
+
+def _typed(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _check_disk(folder: Path, source: Source, groups: list[ShardGroup]) -> None:
@@ -133,6 +169,9 @@ def _check_disk(folder: Path, source: Source, groups: list[ShardGroup]) -> None:
 def _bytes_of(entry: Entry, config: str, source: Source) -> float:
     if config == "srgb" and entry.picture:
         return entry.picture.stat().st_size
+    if entry.held and config in entry.held.places:
+        shard, row = entry.held.places[config]
+        return shard.receipt.lengths[row]
     size = source.plane_size((4000, 6000) if entry.labels.size == UNKNOWN_SIZE else entry.labels.size)
     pixels = math.prod(size) * min(1, (source.short_side or math.inf) / max(1, min(size))) ** 2
     if config not in UNQUANTIZED:
@@ -144,17 +183,18 @@ def _bytes_of(entry: Entry, config: str, source: Source) -> float:
 def _check_failures(
     groups: list[ShardGroup], options: PrepareOptions, skipped_before: tuple[str, ...]
 ) -> tuple[str, ...]:
-    receipts = [receipt for group in groups for _, receipt in group.written.values()]
+    shards = [(group, shard) for group in groups for shard in group.written.values()]
+    receipts = [shard.receipt for group, shard in shards if len(shard.receipt.lengths) < len(group.entries)]
     failures = tuple(dict.fromkeys(" ".join(failure.split()) for receipt in receipts for failure in receipt.failures))
     if not failures:
         return ()
     remedy = "; --skip-unreadable=True finishes without what cannot be read"
-    empty = [name for name in groups[0].written if not any(group.written[name][1].lengths for group in groups)]
+    empty = [name for name in groups[0].written if not any(group.written[name].receipt.lengths for group in groups)]
     if empty:
         remedy = ""
-        for path in {group.written[name][0] for group in groups for name in empty}:
+        for path in {group.written[name].path for group in groups for name in empty}:
             path.unlink()  # they hold no row, so there is nothing to resume
-    elif options.skip_unreadable or set(map(_file_of, failures)) <= set(map(_file_of, skipped_before)):
+    elif options.skip_unreadable or set(map(_stem_of, failures)) <= set(map(_stem_of, skipped_before)):
         say("\n".join(f"skipped {failure}" for failure in failures))
         return failures
     if len(failures) == 1:
@@ -171,26 +211,41 @@ def _file_of(failure: str) -> str:
     return failure.partition(": ")[0]
 
 
+def _stem_of(failure: str) -> str:
+    """A file that has gone is known only by its name in the labels."""
+    return Path(_file_of(failure)).stem
+
+
 def _publish(
-    folder: OutputFolder, builder: RawDatasetBuilder, groups: list[ShardGroup], skipped: tuple[str, ...]
+    folder: OutputFolder,
+    builder: RawDatasetBuilder,
+    groups: list[ShardGroup],
+    skipped: tuple[str, ...],
+    previous: DatasetInfo | None,
 ) -> DatasetInfo:
+    """`previous` is given where it knows of frames whose files are gone."""
     source, configs = builder.source, builder.configs
-    main = min(configs, key=lambda name: (name != "raw", name == "srgb"))  # whose rows and notes are reported
-    rows = Notes()
-    notes = Notes(source.notes)
+    main = by_fidelity(configs)[0]  # whose rows and notes are reported
+    rows, counts, notes = Notes(), Notes(), Notes(source.notes)
     for group in groups:
-        rows[group.split] += len(group.written[main][1].lengths)
-        notes.update(group.written[main][1].notes)
+        rows[group.split] += len(group.written[main].receipt.lengths)
+        if any(shard.receipt.lengths for shard in group.written.values()):
+            counts[group.split] = group.number + 1
+        notes.update(group.written[main].receipt.notes)
         if "srgb" in configs and main != "srgb":
-            notes.update({SRGB_NOTE + note: count for note, count in group.written["srgb"][1].notes.items()})
-    groups = [group for group in groups if rows[group.split]]
+            notes.update({SRGB_NOTE + note: count for note, count in group.written["srgb"].receipt.notes.items()})
+    if previous:
+        notes |= Notes({note: count for note, count in previous.notes.items() if NOT_DOWNLOADED not in note})
+        if not source.listed:  # only then did it know why
+            known = set(map(_stem_of, previous.skipped))
+            skipped = (*previous.skipped, *(failure for failure in skipped if _stem_of(failure) not in known))
+    groups = [group for group in groups if rows[group.split] and group.number < counts[group.split]]
     indexes = {
         index_path(config, split): build_index(group.written[config] for group in groups if group.split == split)
         for config in configs
         for split in +rows
         if config in UNQUANTIZED
     }
-    shards = {group.name(config): group.written[config] for group in groups for config in configs}
     hashes = {config: _hash_of(config, groups, source.class_names) for config in configs}
     info = DatasetInfo(
         format_version=FORMAT_VERSION,
@@ -213,11 +268,23 @@ def _publish(
         labelling_models=source.labelling_models,
         simulation=source.simulation,
         is_generated=source.is_generated,
+        shards={split: counts[split] for split in +rows},
+        cameras=_cameras(groups, main),
+        source_key=source_key(source.options) if source.listed or not previous else previous.source_key,
     )
-    folder.publish(info, {name: path for name, (path, _) in shards.items()}, indexes)
+    folder.publish(info, {shard.path for group in groups for shard in group.written.values()}, indexes)
     return info
 
 
+def _cameras(groups: list[ShardGroup], config: str) -> dict[str, str]:
+    sensors = defaultdict(set)
+    for group in groups:
+        receipt, by_origin = group.written[config].receipt, {e.origin: e.labels.sensor for e in group.entries}
+        for origin, camera in zip(receipt.origins, receipt.cameras, strict=True):
+            sensors[camera].add(by_origin.get(origin))
+    return {camera: name for camera, (name, *others) in sensors.items() if camera and name and not others}
+
+
 def _hash_of(config: str, groups: list[ShardGroup], class_names: tuple[str, ...]) -> str:
-    checksums = {group.name(config): group.written[config][1].checksum for group in groups}
+    checksums = {group.name(config): group.written[config].receipt.checksum for group in groups}
     return hashlib.sha256(msgspec.json.encode([class_names, checksums])).hexdigest()[:16]

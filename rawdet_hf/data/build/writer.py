@@ -1,83 +1,29 @@
 """Writes the shards that are missing or out of date, decoding each frame once, on all cores."""
 
 import re
-import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import islice
+from itertools import islice, product
 from operator import call
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
-from rawdet_hf.data.build.builder import RawDatasetBuilder
-from rawdet_hf.data.build.quantized import UNQUANTIZED
+from rawdet_hf.data.build.builder import RawDatasetBuilder, stored_sample
+from rawdet_hf.data.build.folder import OutputFolder
 from rawdet_hf.data.labels.types import Notes, Sample
 from rawdet_hf.data.sources.base import Entry
-from rawdet_hf.data.storage.card import write_dataset_card
-from rawdet_hf.data.storage.info import INFO_FILE, DatasetInfo, parse_info, shard_path
-from rawdet_hf.data.storage.rows import decode_row, read_labels
-from rawdet_hf.data.storage.shards import FRAMES_PER_SHARD, Encoded, Receipt, encode_row, read_receipt, write_shard
-from rawdet_hf.data.storage.store import UNFINISHED
+from rawdet_hf.data.storage.held import Held, check_shards
+from rawdet_hf.data.storage.info import shard_path
+from rawdet_hf.data.storage.shards import FRAMES_PER_SHARD, Encoded, Shard, encode_row, write_shard
+from rawdet_hf.sensor.formats.identity import camera_of
+from rawdet_hf.sensor.reading import CAMERA_SUFFIXES
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import write_json
 from rawdet_hf.utils.threads import cores, prefetched
-
-
-class OutputFolder:
-    def __init__(self, path: Path) -> None:
-        """Writes nothing, and refuses a folder that `prepare` did not make."""
-        self.path, self.waiting = path, path / UNFINISHED
-        info_file = next((file for file in (path / INFO_FILE, self.waiting / INFO_FILE) if file.is_file()), None)
-        self.previous = parse_info(info_file.read_bytes(), str(path)) if info_file else None
-        if not (self.previous or self.waiting.is_dir()) and path.exists() and (path.is_file() or any(path.iterdir())):
-            raise RawDetError(f"{path} exists and is not a dataset that `rawdet prepare` wrote; choose another --out")
-
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        is_new = not self.path.exists()
-        self.waiting.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.waiting / "lock", blocking=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise RawDetError(f"{self.path}: another `rawdet prepare` is writing there; wait until it ends") from None
-        try:
-            for leftover in [*self.waiting.glob("*/.partial-*"), *self.path.glob(".partial-*")]:  # of a killed run
-                leftover.unlink()
-            yield
-        finally:
-            lock.release()
-            if not any(self.waiting.glob("*/*.parquet")) and not (self.waiting / INFO_FILE).exists():
-                shutil.rmtree(self.waiting, ignore_errors=True)
-                if is_new and not any(self.path.iterdir()):
-                    self.path.rmdir()
-
-    def publish(self, info: DatasetInfo, shards: Mapping[str, Path], indexes: Mapping[str, pa.Table]) -> None:
-        """`shards` gives the present place of each shard, by its final name. A kill at any point is resumable."""
-        (self.waiting / "index").mkdir(exist_ok=True)
-        for name, table in indexes.items():
-            pq.write_table(table, self.waiting / name, compression="zstd")
-        write_json(self.waiting / INFO_FILE, asdict(info))
-        (self.path / INFO_FILE).unlink(missing_ok=True)  # from here until the last step, the folder is unfinished
-        files = {**shards, **{name: self.waiting / name for name in indexes}}
-        for name, path in files.items():
-            (self.path / name).parent.mkdir(exist_ok=True)
-            path.replace(self.path / name)
-        patterns = [f"{config}/*-{'[0-9]' * 5}.parquet" for config in info.configs] + ["index/*-*.parquet"]
-        for path in [path for pattern in patterns for path in self.path.glob(pattern)]:
-            if path.relative_to(self.path).as_posix() not in files:
-                path.unlink()
-        write_dataset_card(self.path, info)
-        (self.waiting / INFO_FILE).replace(self.path / INFO_FILE)
-        for path in self.waiting.glob("*/*.parquet"):  # of a run that was begun with other options
-            path.unlink()
 
 
 @dataclass
@@ -88,31 +34,62 @@ class ShardGroup:
     number: int
     entries: list[Entry]
     missing: dict[str, str] = field(default_factory=dict)  # config → the fingerprint of the shard to write
-    written: dict[str, tuple[Path, Receipt]] = field(default_factory=dict)
+    written: dict[str, Shard] = field(default_factory=dict)
 
     def name(self, config: str) -> str:
         return shard_path(config, self.split, self.number)
 
 
-def plan_groups(builder: RawDatasetBuilder, folder: OutputFolder) -> list[ShardGroup]:
-    """Takes over every shard, finished or waiting, that was made from the same files and options."""
+def plan_groups(builder: RawDatasetBuilder, folder: OutputFolder, held: Held, lasting: Set[str]) -> list[ShardGroup]:
+    """Takes over every intact shard, finished or waiting, that was made from the same files and options.
+
+    `lasting` are the configs whose settings stay, and whose shards therefore outlast their files.
+    """
     groups = [
-        ShardGroup(split, number, entries[start : start + FRAMES_PER_SHARD])
-        for split, entries in builder.source.splits.items()
-        for number, start in enumerate(range(0, len(entries), FRAMES_PER_SHARD))
+        ShardGroup(split, number, entries)
+        for split, listed in builder.source.splits.items()
+        for number, entries in enumerate(_by_shard(listed))
     ]
+    names = [group.name(config) for group in groups for config in builder.configs]
+    waiting = check_shards(folder.waiting, [name for name in names if (folder.waiting / name).exists()])
     accepts_failures = builder.source.options.skip_unreadable
-    for group in groups:
-        for config in builder.configs:
-            inputs = builder.fingerprint(config, group.entries)
-            for path in (folder.waiting / group.name(config), folder.path / group.name(config)):
-                receipt = read_receipt(path)
-                if receipt and receipt.inputs == inputs and (accepts_failures or not receipt.failures):
-                    group.written[config] = (path, receipt)
+    for group, config in product(groups, builder.configs):
+        inputs, own = builder.fingerprint(config, group.entries), held.shards.get(group.name(config))
+        for shard in (own, waiting.get(group.name(config))):
+            if shard and shard.is_whole:
+                is_same = shard.receipt.inputs == inputs and (accepts_failures or not shard.receipt.failures)
+                if is_same or (shard is own and config in lasting and _is_unchanged(shard, config, group.entries)):
+                    group.written[config] = shard
                     break
-            else:
-                group.missing[config] = inputs
+        else:
+            group.missing[config] = inputs
     return groups
+
+
+def _by_shard(entries: list[Entry]) -> list[list[Entry]]:
+    """Frames stay in their shards. New ones fill those that were lost, and then follow the last."""
+    shards: list[list[Entry]] = [[] for _ in range(max((e.held.shard + 1 for e in entries if e.held), default=1))]
+    for entry in entries:
+        if entry.held:
+            shards[entry.held.shard].append(entry)
+    new = iter([entry for entry in entries if not entry.held])
+    for shard in shards:
+        if not shard or shard is shards[-1]:
+            shard += islice(new, max(0, FRAMES_PER_SHARD - len(shard)))
+    return [*shards, *iter(lambda: list(islice(new, FRAMES_PER_SHARD)), [])]
+
+
+def _is_unchanged(shard: Shard, config: str, entries: list[Entry]) -> bool:
+    """It holds just these frames, and each one's file is as it was, or gone."""
+    if config == "srgb" and (not shard.receipt.origins or any(entry.picture for entry in entries if entry.raw)):
+        return False  # format 1 kept the pictures' metadata, and only the fingerprint knows a picture's version
+    return len(shard.labels) == len(entries) and all(
+        entry.held
+        and entry.held.places.get(config) == (shard, row)
+        and entry.labels.image_id == entry.held.labels.image_id
+        and (entry.raw is None or entry.origin == entry.held.origin)
+        for row, entry in enumerate(entries)
+    )
 
 
 def write_groups(builder: RawDatasetBuilder, folder: OutputFolder, groups: list[ShardGroup]) -> None:
@@ -120,7 +97,9 @@ def write_groups(builder: RawDatasetBuilder, folder: OutputFolder, groups: list[
     total = sum(len(group.entries) for group in groups)
     groups = [group for group in groups if group.missing]
     jobs = (
-        partial(_encode_frame, builder, entry, {name: schemas[name] for name in group.missing}, _stored(group, row))
+        partial(
+            _encode_frame, builder, entry, {name: schemas[name] for name in group.missing}, _stored(group, row, entry)
+        )
         for group in groups
         for row, entry in enumerate(group.entries)
     )
@@ -130,30 +109,25 @@ def write_groups(builder: RawDatasetBuilder, folder: OutputFolder, groups: list[
     with progress, _one_thread_each(), closing(prefetched(call, jobs, workers, ahead=2 * workers)) as results:
         for group in groups:
             with ExitStack() as stack:
-                shards = {}
-                for config, inputs in group.missing.items():
-                    path, is_indexed = folder.waiting / group.name(config), config in UNQUANTIZED
-                    shards[config] = stack.enter_context(
-                        write_shard(path, schemas[config], inputs, is_indexed=is_indexed)
+                shards = {
+                    config: stack.enter_context(
+                        write_shard(folder.waiting / group.name(config), schemas[config], inputs)
                     )
+                    for config, inputs in group.missing.items()
+                }
                 for outcomes in islice(results, len(group.entries)):
                     for config, outcome in outcomes.items():
                         shards[config].add(outcome)
                     progress.update()
-            group.written |= {name: (folder.waiting / group.name(name), shards[name].receipt) for name in shards}
+            group.written |= {name: Shard(folder.waiting / group.name(name), shards[name].receipt) for name in shards}
 
 
-def _stored(group: ShardGroup, row: int) -> Callable[[], Sample] | None:
+def _stored(group: ShardGroup, row: int, entry: Entry) -> Callable[[], Sample] | None:
     """A config that is added later is made from the stored counts, which are many times quicker to decode."""
-    if "raw" not in group.written or group.written["raw"][1].failures:
+    counts = group.written.get("raw")
+    if counts is None or len(counts.receipt.lengths) != len(group.entries):
         return None
-
-    def read(path: Path = group.written["raw"][0]) -> Sample:
-        with pq.ParquetFile(path) as file:
-            table = file.read_row_group(row, use_threads=False)
-        return Sample(decode_row(table.to_pylist()[0]), read_labels(table)[0])
-
-    return read
+    return lambda: stored_sample(counts.row(row), entry)
 
 
 def _encode_frame(
@@ -162,15 +136,17 @@ def _encode_frame(
     frame_notes = Notes()
     get_sample = cache(stored or partial(builder.read_sample, entry, frame_notes))
     outcomes: dict[str, Encoded | str] = {}
+    camera = camera_of(entry.raw) if entry.raw and entry.raw.suffix.lower() in CAMERA_SUFFIXES else None
+    camera = camera or (entry.held.camera if entry.held else None)
     for config, schema in schemas.items():
         notes = Notes()
         try:
             row = builder.make_row(config, entry, get_sample, notes)
-            outcomes[config] = encode_row(row, schema, notes if config == "srgb" else frame_notes)
+            outcomes[config] = encode_row(row, schema, notes if config == "srgb" else frame_notes, entry.origin, camera)
         except (RawDetError, OSError) as error:
             is_named = str(error).startswith(tuple(str(path) for path in (entry.raw, entry.picture) if path))
             failure = str(error) if is_named else f"{entry.raw or entry.labels.file_name}: {error}"
-            outcomes[config] = _relative_to(builder.source.listing.root, failure)
+            outcomes[config] = _relative_to(builder.source.options.source, failure)
     return outcomes
 
 

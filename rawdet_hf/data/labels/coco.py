@@ -121,6 +121,8 @@ def read_coco(
             is_crowd = bool(entry.iscrowd or (obey_ignore and entry.ignore) or category == EVERY_CLASS)
             boxes[image].append(Box((x, y, x + width, y + height), category, entry.area, is_crowd))
 
+    for key, listed in zip(image_ids, coco.images, strict=True):
+        check_in_pixels(boxes.get(key, ()), f"{path}: {listed.file_name}")
     keeps_ids = all(isinstance(image.id, int) and abs(image.id) < 2**63 for image in coco.images)
     labels = [
         make_labels(
@@ -136,6 +138,13 @@ def read_coco(
         if key in boxes
     ]
     return LabelFile(class_names, labels, notes, coco.model())
+
+
+def check_in_pixels(boxes: Sequence[Box], place: str) -> None:
+    """Shares of the frame come as corners or as centres, and nothing tells which."""
+    numbers = (value for (x, y, right, bottom), *_ in boxes for value in (x, y, right - x, bottom - y))
+    if all(-0.5 <= value <= 1.5 for value in numbers) and any(value % 1 for box in boxes for value in box.corners):
+        raise RawDetError(f"{place}: its boxes lie within 0–1, so they are shares of the frame; give them in pixels")
 
 
 def score_of(score: Any) -> float:

@@ -1,13 +1,15 @@
 """Another COCO file in place of a dataset's own labels."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rawdet_hf.data.labels.alignment import fit_labels, has_border
 from rawdet_hf.data.labels.coco import LabelFile, as_path, merge_names, name_key, read_coco
+from rawdet_hf.data.labels.matching import Matcher, folders_of
+from rawdet_hf.data.labels.splits import SPLITS, folder_splits, split_named
 from rawdet_hf.data.labels.types import Labels, renumber
 from rawdet_hf.data.storage.info import DatasetInfo
 from rawdet_hf.sensor.protocols import get_protocol
@@ -15,22 +17,17 @@ from rawdet_hf.utils.errors import RawDetError, logger, unknown_name
 
 
 def relabel(
-    own: Sequence[Labels], info: DatasetInfo, path: Path, class_map: Mapping[str, str]
+    splits: Mapping[str, Sequence[Labels]], split: str, info: DatasetInfo, path: Path, class_map: Mapping[str, str]
 ) -> tuple[dict[int, Labels], DatasetInfo]:
-    """New labels by position in `own`, for the frames that the file names.
+    """New labels by position in `split`, for the frames that the file names.
 
     Classes keep the dataset's numbers, and new ones follow them. A class that is mapped to "" is dropped.
     """
-    content = read_coco(path)
+    content, own = read_coco(path), splits[split]
     class_names, numbers = _map_classes(content, info.class_names, class_map)
-    positions = defaultdict(list)
-    for number, labels in enumerate(own):
-        positions[as_path(labels.file_name).stem.casefold()].append(number)
-
     ignores_border, notes = get_protocol(info.protocol, info.name).ignores_border, content.notes
     replaced: dict[int, Labels] = {}
-    for labels in content.labels:
-        position = find_frame(labels, positions[as_path(labels.file_name).stem.casefold()], own, path)
+    for labels, position in zip(content.labels, find_frames(content.labels, splits, split, path), strict=True):
         if position is None:
             notes["images left out: not in this split"] += 1
             continue
@@ -70,15 +67,44 @@ def _map_classes(
     return class_names, [numbers.get(name_key(name)) for name in names]
 
 
-def find_frame(labels: Labels, namesakes: list[int], own: Sequence[Labels], path: Path) -> int | None:
-    """Which of the positions in `own` that share the stem of `labels` is its frame; `path` names it in errors."""
-    if len(namesakes) <= 1:
-        return namesakes[0] if namesakes else None
-    shared = [len(_places(labels) & _places(own[position])) for position in namesakes]
-    if shared.count(max(shared)) > 1:
-        raise RawDetError(f"{path}: several frames are named like {labels.file_name}; put its folder before the name")
-    return namesakes[shared.index(max(shared))]
+def find_frames(
+    named: Sequence[Labels], splits: Mapping[str, Sequence[Labels]], split: str, path: Path
+) -> Iterator[int | None]:
+    """For each of the file's images, its position in `split`. None if it is no frame's, or another split's."""
+
+    def place_of(frame: tuple[str, int]) -> tuple[str, set[str]]:
+        labels = splits[frame[0]][frame[1]]
+        return as_path(labels.file_name).stem.casefold(), {*folders_of(labels.file_name), *_sensor_of(labels)}
+
+    mentioned = {folder for labels in named for folder in folders_of(labels.file_name)}
+    frames = [(name, position) for name in splits for position in range(len(splits[name]))]
+    matcher, of_folder = Matcher(frames, place_of, mentioned), folder_splits(mentioned)
+
+    of_file = split_named(path.stem) or folder_splits([path.parent.name]).get(path.parent.name)
+
+    def own_name(wanted: str) -> str:
+        """`val` is called `test` where there is no other."""
+        return wanted if wanted in splits or wanted == "train" else "test" if "test" in splits else "validation"
+
+    def rank(labels: Labels, wanted: str, frame: tuple[str, int]) -> tuple[bool, ...]:
+        is_as_deep = len(folders_of(splits[frame[0]][frame[1]].file_name)) == len(folders_of(labels.file_name))
+        return bool(_sensor_of(labels) & place_of(frame)[1]), frame[0] == wanted, frame[0] == split, is_as_deep
+
+    for labels in named:
+        in_folder = next(filter(None, map(of_folder.get, reversed(folders_of(labels.file_name)))), None)
+        wanted = own_name(of_file or in_folder or split)
+        best = matcher.best(labels.file_name, _sensor_of(labels), partial(rank, labels, wanted))
+        if not best or best[0][0] != split:
+            yield None
+        elif len(best) > 1:
+            raise RawDetError(
+                f"{path}: several frames are named like {labels.file_name}; put its folder before the name"
+            )
+        else:
+            # A frame with no namesake is stored without its folders, and then its split must vouch for it.
+            is_elsewhere = in_folder and split in SPLITS and split not in (wanted, own_name(in_folder))
+            yield None if is_elsewhere and not folders_of(splits[split][best[0][1]].file_name) else best[0][1]
 
 
-def _places(labels: Labels) -> set[str]:
-    return {name_key(name) for name in (*as_path(labels.file_name).parent.parts, labels.sensor) if name}
+def _sensor_of(labels: Labels) -> set[str]:
+    return {name_key(labels.sensor)} if labels.sensor else set()

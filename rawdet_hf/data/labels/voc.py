@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from rawdet_hf.data.labels.coco import Box, LabelFile, make_labels, merge_names, name_key, stated_size
+from rawdet_hf.data.labels.coco import Box, LabelFile, check_in_pixels, make_labels, merge_names, name_key, stated_size
 from rawdet_hf.data.labels.types import Notes
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import read_bytes
@@ -17,8 +17,9 @@ def read_voc(paths: Sequence[Path]) -> LabelFile:
     class_names = tuple(sorted(names, key=name_key))
     numbers, notes = {name_key(name): number for number, name in enumerate(class_names)}, Notes()
     labels = []
-    for image_id, (file_name, size, objects) in enumerate(documents, 1):
+    for image_id, (path, (file_name, size, objects)) in enumerate(zip(paths, documents, strict=True), 1):
         boxes = [Box(corners, numbers[name_key(name)], is_crowd=difficult) for name, corners, difficult in objects]
+        check_in_pixels(boxes, str(path))
         labels.append(make_labels(image_id, file_name, size, boxes, notes))
     return LabelFile(class_names, labels, notes)
 

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 from rawdet_hf.data.labels.alignment import MAX_BORDER, align, lies_across, scale_to
 from rawdet_hf.data.labels.coco import as_path, name_key, read_coco
 from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Labels, Notes, Sample, Size, keep_inside, renumber
-from rawdet_hf.data.sources.base import Entry, Source
+from rawdet_hf.data.sources.base import NOT_DOWNLOADED, UNLABELLED, Entry, NothingFoundError, Source
 from rawdet_hf.sensor.demosaic import demosaic_resized
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.reading import read_raw
@@ -27,6 +27,7 @@ RELEASED_LABELS = {"downsampled": "_downsample_scale3_bbox_min_size32", "sliced"
 
 class AodRawSource(Source):
     default_short_side = None
+    states_ids = True
 
     def find_entries(self) -> dict[str, list[Entry]]:
         self.form = self.options.form or "downsampled"
@@ -41,10 +42,16 @@ class AodRawSource(Source):
         self.class_names = ()
         splits = {split: self._entries(split) for split in ("train", "test")}
         if not any(splits.values()):
-            raise RawDetError(
+            raise NothingFoundError(
                 f"{self.listing.root}: holds no train_annotations.json or test_annotations.json that names its frames; "
                 "put the download's annotations folder beside the images"
             )
+        used = {entry.raw for entries in splits.values() for entry in entries if entry.raw}
+        folders, files = (
+            {path.parent for path in used},
+            self.listing.with_suffix(".npy" if self.from_arrays else ".arw"),
+        )
+        self.notes[UNLABELLED] += sum(path.parent in folders and path not in used for path in files)
         return splits
 
     def read(self, entry: Entry, notes: Notes) -> Sample:
@@ -71,8 +78,10 @@ class AodRawSource(Source):
         arrays = [path for path in self.listing.with_suffix(".npy") if ("__" in path.stem) == (self.form == "sliced")]
         if self.form == "original":
             arrays = []
+        if self.held:
+            return any(part.suffix == ".npy" for part in self.held)
         if not originals and not arrays:
-            raise RawDetError(
+            raise NothingFoundError(
                 f"{self.listing.root}: holds no .ARW files, and no .npy files of the {self.form} form; "
                 "give the AODRaw folder, or choose another --form"
             )
@@ -82,7 +91,7 @@ class AodRawSource(Source):
         released = self.from_arrays and self._file(f"{split}_annotations{RELEASED_LABELS[self.form]}", ".json")
         path = released or self._file(f"{split}_annotations", ".json")
         if not path:
-            self.notes[f"split not downloaded: {split}"] += 1
+            self.notes[f"split {NOT_DOWNLOADED}{split}"] += split not in self.held_splits
             return []
         if self.from_arrays and self.is_sliced and not released:
             raise RawDetError(f"{path.parent}: sliced arrays need {split}_annotations_slice_1280_300.json; add it")
@@ -98,8 +107,8 @@ class AodRawSource(Source):
             if self.form == "downsampled" and not released:
                 labels = _ignore_tiny(labels, notes)
             entries.append(self._entry(labels, in_array_pixels=bool(released)))
-        if not any(entry.raw for entry in entries):
-            self.notes[f"split not downloaded: {split}"] += 1
+        if not any(entry.raw for entry in entries) and split not in self.held_splits:
+            self.notes[f"split {NOT_DOWNLOADED}{split}"] += 1
             return []
         self.notes.update(notes)
         return entries

@@ -3,27 +3,28 @@
 import re
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from dataclasses import replace
-from itertools import takewhile
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rawdet_hf.data.labels.alignment import align
 from rawdet_hf.data.labels.coco import as_path, read_coco, with_shared_classes
+from rawdet_hf.data.labels.matching import Matcher, folders_of, shared_start
+from rawdet_hf.data.labels.splits import SPLIT_WORDS, SPLITS, folder_splits, is_plainly_a_split, split_named
 from rawdet_hf.data.labels.types import Labels, Notes, Sample, box_areas
 from rawdet_hf.data.labels.voc import read_voc
-from rawdet_hf.data.sources.base import Entry, Source
-from rawdet_hf.sensor.pairing import picture_of
+from rawdet_hf.data.sources.base import UNLABELLED, Entry, NothingFoundError, Source
+from rawdet_hf.data.sources.split_lists import listed_splits
+from rawdet_hf.sensor.pairing import Pairing
 from rawdet_hf.sensor.reading import CAMERA_SUFFIXES, PICTURE_SUFFIXES, RAW_SUFFIXES, read_raw
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import read_bytes, read_json
 
-SPLIT_WORDS = {"train": "train", "training": "train", "trainval": "train", "test": "test", "testing": "test"}
-SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "eval"), "validation")
-SPLITS = ("train", "validation", "test")
+UNLISTED = "frames left out: in no list of a split"
 
 
 class Labelled(NamedTuple):
@@ -41,18 +42,29 @@ class OwnSource(Source):
         """Sets `class_names`."""
 
     def find_entries(self) -> dict[str, list[Entry]]:
+        items, self._pairing = self.read_labels(), Pairing(self.listing.files)
+        places = [set(self.listing.folders(path)) for path in {item.label_file for item in items}]
+        self._shared_by_labels = set.intersection(*places or [set()])  # such as `annotations`, which tells nothing
+        mentioned = {name for item in items for name in folders_of(item.labels.file_name)}
+        *self._frames, self._pictures = (
+            Matcher(
+                [path for path in self.listing.files if path.suffix.lower() in kinds], self.listing.place_of, mentioned
+            )
+            for kinds in (*self.frame_suffixes, PICTURE_SUFFIXES)
+        )
         splits: dict[str, list[Entry]] = {split: [] for split in SPLITS}
         users = defaultdict(list)
-        for item in self.read_labels():
-            raw = self._find_raw(item)
+        for item, raw in zip(items, self._find_raws(items), strict=True):
             labels = replace(self._with_possible_areas(item.labels), file_name=self._name_of(item, raw))
-            picture = self._find_picture(item, raw) if raw and "srgb" in self.options.configs else None
-            splits[item.split].append(Entry(labels, raw, picture))
+            picture = self._find_picture(item, raw) if "srgb" in self.options.configs else None
+            strangers = [] if raw else self._frames[0].named(item.labels.file_name)
+            splits[item.split].append(Entry(labels, raw, picture, stranger=next(iter(strangers), None)))
             if raw:
                 users[raw].append(item)
-        for raw, items in users.items():
-            self._check_sharing(raw, items)
-        if not splits["test"]:
+        for raw, sharing in users.items():
+            self._check_sharing(raw, sharing)
+        self._count_unlabelled(users.keys())
+        if not splits["test"] and "validation" not in self.held_splits:
             splits["test"] = splits.pop("validation")
         return {split: _with_distinct_ids(entries) for split, entries in splits.items()}
 
@@ -67,15 +79,26 @@ class OwnSource(Source):
     def may_render(self, entry: Entry) -> bool:
         return True
 
+    @cached_property
+    def _folder_splits(self) -> dict[str, str]:
+        return folder_splits({folder for path in self.listing.files for folder in self.listing.folders(path)})
+
     def split_of(self, path: Path) -> str | None:
-        """The split that a file's name mentions, or else the nearest folder's."""
-        return split_named([*self.listing.folders(path), path.stem])
+        """That of its nearest folder that is one."""
+        return next(filter(None, map(self._folder_splits.get, reversed(self.listing.folders(path)))), None)
+
+    def _check_folders(self, unsplit: list[Path], *others: str) -> None:
+        """A folder such as `test_night` may be meant as a split, where anything else is or may be another."""
+        named = {name: split for path in unsplit for name in self.listing.folders(path) if (split := split_named(name))}
+        doubtful = [name for name, split in named.items() if split != "train"]
+        if doubtful and len({*named.values(), *others}) > 1:
+            raise _unclear(min(doubtful))
 
     def _name_of(self, item: Labelled, raw: Path | None) -> str:
         """The frame's own name, with its folder only where it has namesakes. A labeller's paths stay private."""
         if raw is None:
             return as_path(item.labels.file_name).name
-        return raw.name if self.listing.name_counts[raw.name] == 1 else raw.relative_to(self.listing.root).as_posix()
+        return raw.name if self.listing.name_counts[raw.name] == 1 else self.listing.relative(raw)
 
     def _with_possible_areas(self, labels: Labels) -> Labels:
         """No object is larger than its box: such an area was measured at another size."""
@@ -84,61 +107,67 @@ class OwnSource(Source):
         self.notes["areas larger than their box, replaced by the box's"] += int(stale.sum())
         return replace(labels, areas=np.where(stale, own_areas, labels.areas))
 
-    def _find_raw(self, item: Labelled) -> Path | None:
-        named = as_path(item.labels.file_name)
-        for suffixes in self.frame_suffixes:
-            if best := self._likest(named, suffixes, item):
-                if len({path.resolve() for path in best}) > 1:
-                    raise RawDetError(
-                        f"{item.label_file}: {item.labels.file_name} could be {best[0]} or {best[1]}; "
-                        "name its folder and extension in the label file"
-                    )
-                return best[0]
-        return None
+    def _find_raws(self, items: list[Labelled]) -> list[Path | None]:
+        """Where several labels find one file, those that its place fits less have lost their own."""
+        raws = list(map(self._find_raw, items))
+        fits = [raw and self._fit(item, raw) for item, raw in zip(items, raws, strict=True)]
+        best: dict[Path | None, Any] = {}
+        for raw, fit in zip(raws, fits, strict=True):
+            best[raw] = fit and max(fit, best.get(raw, fit))
+        return [raw if fit == best[raw] else None for raw, fit in zip(raws, fits, strict=True)]
 
-    def _find_picture(self, item: Labelled, raw: Path) -> Path | None:
-        # Sequences repeat their frames' names in every folder, so look beside the frame first.
-        beside = [
-            path for path in self.listing.named_like(raw.name, raw.parent.name.casefold()) if path.parent == raw.parent
-        ]
-        suffix = as_path(item.labels.file_name).suffix.lower()
-        picture = picture_of(raw, beside, suffix) or picture_of(raw, self.listing.named_like(raw.name), suffix)
+    def _fit(self, item: Labelled, raw: Path) -> tuple[int, int]:
+        own, named = set(self.listing.folders(raw)), set(folders_of(item.labels.file_name))
+        is_listed = item.label_file.suffix.lower() == ".xml" or bool(own & named)  # which may put it in any split
+        return len(own & (named | set(self.listing.folders(item.label_file)))), is_listed or self._fits_split(raw, item)
+
+    def _find_raw(self, item: Labelled) -> Path | None:
+        best = next(filter(None, (self._likest(matcher, item) for matcher in self._frames)), [])
+        if len(best) > 1 and len({path.resolve() for path in best}) > 1:
+            raise RawDetError(
+                f"{item.label_file}: {item.labels.file_name} could be {best[0]} or {best[1]}; "
+                "name its folder and extension in the label file"
+            )
+        return next(iter(best), None)
+
+    def _find_picture(self, item: Labelled, raw: Path | None) -> Path | None:
+        if raw is None:  # its counts may be stored
+            return best[0] if len(best := self._likest(self._pictures, item)) == 1 else None
+        picture = self._pairing.picture_of(raw, as_path(item.labels.file_name).suffix.lower())
         return picture if picture and self._fits_split(picture, item) >= min(0, self._fits_split(raw, item)) else None
 
-    def _likest(self, named: PurePosixPath, suffixes: Set[str], item: Labelled) -> list[Path]:
-        """The files of that stem whose folders, split and extension agree best with `named`."""
-        folders = tuple(part.casefold() for part in named.parent.parts)
-
-        def likeness(path: Path) -> tuple[int, ...]:
-            own = self.listing.folders(path)
-            return (
-                len(set(own) & set(folders)),
-                self._fits_split(path, item),
-                _shared_start(own, self.listing.folders(item.label_file)),
-                own == folders,
-                path.suffix.lower() == named.suffix.lower(),
-                path.name == named.name,
+    def _likest(self, matcher: Matcher[Path], item: Labelled) -> list[Path]:
+        """The files of that stem whose folders, split and extension agree best with the labels."""
+        context = set(self.listing.folders(item.label_file)) - (self._shared_by_labels - matcher.folders)
+        best = matcher.best(item.labels.file_name, context, partial(self._likeness, item))
+        is_of_one_split = item.label_file.suffix.lower() == ".json" and "trainval" not in item.label_file.stem.lower()
+        if best and is_of_one_split and self._fits_split(best[0], item) < 0 and not folders_of(item.labels.file_name):
+            has_own_folder = any(
+                self._folder_splits[name] == item.split for name in self._folder_splits.keys() & matcher.folders
             )
+            return [] if has_own_folder else best
+        return best
 
-        # Sequences repeat their frames' names in every folder, so look in the named folder first.
-        for within in (folders[-1:], ()):
-            files = [path for path in self.listing.named_like(named.name, *within) if path.suffix.lower() in suffixes]
-            if len(files) == 1:
-                return files
-            if ranks := [likeness(path) for path in files]:
-                best = max(ranks)
-                return [path for path, rank in zip(files, ranks, strict=True) if rank == best]
-        return []
+    def _likeness(self, item: Labelled, path: Path) -> tuple[int, ...]:
+        own, named = self.listing.folders(path), as_path(item.labels.file_name)
+        return (
+            self._fits_split(path, item),
+            shared_start(own, self.listing.folders(item.label_file)),
+            len({*own} & {*self.listing.folders(item.label_file)}),
+            own == folders_of(item.labels.file_name),
+            path.suffix.lower() == named.suffix.lower(),
+            path.name == named.name,
+        )
 
     def _fits_split(self, path: Path, item: Labelled) -> int:
-        split = split_named(self.listing.folders(path))
+        split = self.split_of(path)
         return 0 if split is None else 1 if split == item.split else -1
 
     def _check_sharing(self, raw: Path, items: list[Labelled]) -> None:
         first, *others = items
         for other in others:
             folders = {as_path(item.labels.file_name).parent for item in (first, other)}
-            in_one_split = split_named(self.listing.folders(raw)) is not None
+            in_one_split = self.split_of(raw) is not None and other.label_file != first.label_file
             if other.split == first.split or len(folders) > 1 or in_one_split:
                 raise RawDetError(
                     f"{raw} is the only match for both {first.labels.file_name} in {first.label_file} and "
@@ -146,18 +175,30 @@ class OwnSource(Source):
                 )
         self.notes["frames that are in more than one split"] += bool(others)
 
+    def _count_unlabelled(self, used: Set[Path]) -> None:
+        """Of PNGs and TIFFs, which may be pictures, only the kinds that are frames here count."""
+        kinds = self.frame_suffixes[0] | {path.suffix.lower() for path in used}
+        frames = {path.with_suffix("") for path in self.listing.files if path.suffix.lower() in kinds}
+        self.notes[UNLABELLED] += max(0, len(frames - {path.with_suffix("") for path in used}) - self.notes[UNLISTED])
+
 
 class CocoSource(OwnSource):
+    states_ids = True
+
     def read_labels(self) -> list[Labelled]:
         files = {}
         for path in self.listing.with_suffix(".json"):
-            document = read_json(path)
-            if isinstance(document, dict) and "images" in document and "categories" in document:
+            if (document := self._coco_document(path)) is not None:
                 files[path] = read_coco(path, document)
                 self.notes.update(files[path].notes)
         if not files:
-            raise RawDetError(f"{self.listing.root}: holds no COCO label file; add one, such as train.json")
-        splits = {path: self.split_of(path) for path in files}
+            raise NothingFoundError(f"{self.listing.root}: holds no COCO label file; add one, such as train.json")
+        splits = {path: split_named(path.stem) or self.split_of(path) for path in files}
+        names = folder_splits(path.stem.casefold() for path in files)
+        leads = all(split_named(re.split(r"[\W\d_]", path.stem)[0]) for path in files)
+        if leads and len({*splits.values()}) == 1 and not names and not any(map(self.split_of, files)):
+            splits = dict.fromkeys(files)  # such as test_drive_1.json and test_drive_2.json
+        self._check_folders([path for path in files if not splits[path]])
         if any(splits.values()) and (stray := next((path for path in files if not splits[path]), None)):
             raise RawDetError(f"{stray}: its name does not tell its split; put train, val or test in it, or move it")
         paths = sorted(files, key=lambda path: SPLITS.index(splits[path] or "train"))
@@ -166,47 +207,60 @@ class CocoSource(OwnSource):
         by_file = zip(paths, labels, strict=True)
         return [Labelled(frame, splits[path] or "train", path) for path, frames in by_file for frame in frames]
 
+    def _coco_document(self, path: Path) -> object:
+        """None for a camera's or a tool's notes. What was meant as labels is never passed over."""
+        is_sidecar = any(file.suffix.lower() in RAW_SUFFIXES for file in self.listing.named_like(path.stem)[:8])
+        is_named_as_labels = split_named(path.stem) is not None and not is_sidecar
+        try:
+            document = read_json(path)
+        except RawDetError:
+            if is_named_as_labels or re.search(rb'"(images|annotations|categories)"', read_bytes(path)):
+                raise
+            return None
+        fields = document if isinstance(document, dict) else {}
+        if isinstance(fields.get("images"), int):  # our own scores or statistics
+            return None
+        keys = fields.keys() & {"images", "annotations", "categories"}
+        if {"images", "categories"} <= keys:
+            return document
+        if (len(keys) > 1 and not is_sidecar) or path.stem.lower() in SPLIT_WORDS or (keys and is_named_as_labels):
+            lacking = "categories" if "images" in keys else "images"
+            raise RawDetError(f"{path}: it has no `{lacking}`, as a COCO file must; add them, or move the file away")
+        return None
+
 
 class VocSource(OwnSource):
     def read_labels(self) -> list[Labelled]:
         paths = self.listing.with_suffix(".xml")
         if not paths:
-            raise RawDetError(f"{self.listing.root}: holds no VOC label files; add one .xml file for each frame")
-        content, listed = read_voc(paths), self._listed_splits()
+            raise NothingFoundError(f"{self.listing.root}: holds no VOC label files; add one .xml file for each frame")
+        content, splits = (
+            read_voc(paths),
+            listed_splits(paths, self.listing, self.notes, self.held_splits) or self._splits_by_folder(paths),
+        )
         self.class_names = content.class_names
         self.notes.update(content.notes)
+        frames = {path.stem.casefold() for path in self.listing.files if path.suffix.lower() in self.frame_suffixes[-1]}
         items = []
         for path, labels in zip(paths, content.labels, strict=True):
             # Renaming a frame and its label file together leaves the old <filename> behind.
-            has_namesake = any(f.suffix.lower() in self.frame_suffixes[-1] for f in self.listing.named_like(path.name))
-            if has_namesake and as_path(labels.file_name).stem != path.stem:
+            if path.stem.casefold() in frames and as_path(labels.file_name).stem != path.stem:
                 labels = replace(labels, file_name=path.name)
-            split = listed.get(path.stem.casefold()) if listed else split_named(self.listing.folders(path)) or "train"
-            if split:
-                items.append(Labelled(labels, split, path))
-            else:
-                self.notes["frames left out: in no list of a split"] += 1
+            items += [Labelled(labels, split, path) for split in SPLITS if split in splits[path]]
+            self.notes[UNLISTED] += not splits[path]
         return items
 
-    def _listed_splits(self) -> dict[str, str]:
-        """From lists such as ImageSets/Main/train.txt. `trainval` takes only the frames that no other list has."""
-        lists = [path for path in self.listing.with_suffix(".txt") if path.stem.lower() in SPLIT_WORDS]
-        lists = [path for path in lists if "main" in self.listing.folders(path)] or lists
-        splits: dict[str, str] = {}
-        for path in sorted(lists, key=lambda path: path.stem.lower() != "trainval"):
-            for line in read_bytes(path).decode("utf-8-sig", "replace").splitlines():
-                for file in self.listing.named_like(line):
-                    splits[file.stem.casefold()] = SPLIT_WORDS[path.stem.lower()]
-        return splits
+    def _splits_by_folder(self, paths: list[Path]) -> dict[Path, set[str]]:
+        splits = {path: self.split_of(path) for path in paths}
+        found = {name for path in paths for name in self.listing.folders(path) if name in self._folder_splits}
+        if not all(splits.values()) and found and not any(map(is_plainly_a_split, found)):
+            raise _unclear(min(found))
+        self._check_folders([path for path in paths if not splits[path]], *filter(None, splits.values()))
+        return {path: {split or "train"} for path, split in splits.items()}
 
 
-def split_named(names: Iterable[str]) -> str | None:
-    words = [word for name in names for word in re.findall("[a-z]+", name.lower())]
-    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
-
-
-def _shared_start(first: Iterable[str], second: Iterable[str]) -> int:
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))))
+def _unclear(folder: str) -> RawDetError:
+    return RawDetError(f"{folder}: its name may or may not mean a split; put it in a folder train, val or test")
 
 
 def _with_distinct_ids(entries: list[Entry]) -> list[Entry]:

@@ -12,7 +12,7 @@ from rawdet_hf.data.labels import coco
 from rawdet_hf.data.labels.alignment import align, lies_across
 from rawdet_hf.data.labels.coco import LOW_SCORE, Box, as_path, make_labels, name_key, score_of, stated_size
 from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Labels, Notes, Sample, keep_inside, renumber
-from rawdet_hf.data.sources.base import Entry, Source
+from rawdet_hf.data.sources.base import NOT_DOWNLOADED, UNLABELLED, Entry, NothingFoundError, Source
 from rawdet_hf.data.storage.info import SCENES_NOTE
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, read_raw
 from rawdet_hf.utils.errors import RawDetError, unknown_name
@@ -71,9 +71,11 @@ class RawDet7Source(Source):
         if is_combined and self.protocol.excludes_threshold:
             self._threshold = math.nextafter(self._threshold, math.inf)
 
-        splits, count = {}, 0
+        splits, count, held = {}, 0, {part[:2] for part in self.held}
         for split, folder in SPLIT_FOLDERS.items():
-            entries = [entry for subset in subsets for entry in self._entries(folder, subset)]
+            entries = [
+                entry for subset in subsets for entry in self._entries(folder, subset, (split, subset.folder) in held)
+            ]
             if is_combined and self.protocol.drops_empty_frames:
                 self.notes["frames dropped: no box"] += sum(not len(entry.labels.boxes) for entry in entries)
                 entries = [entry for entry in entries if len(entry.labels.boxes)]
@@ -114,8 +116,9 @@ class RawDet7Source(Source):
 
     def _choose_subsets(self) -> list[Subset]:
         found = [s for s in SUBSETS if any(self._under("combined_raw", split, s) for split in SPLIT_FOLDERS.values())]
+        found = [s for s in SUBSETS if s in found or any(part.sensor == s.folder for part in self.held)]
         if not found:
-            raise RawDetError(
+            raise NothingFoundError(
                 f"{self.listing.root}: holds no combined_raw/{{train,val}}/SUBSET/ frames; give the RawDet-7 folder"
             )
         for name in self.options.subsets:
@@ -124,23 +127,29 @@ class RawDet7Source(Source):
             if SUBSET_NAMED[name.casefold()] not in found:
                 raise RawDetError(f"{self.listing.root}: combined_raw has no frames of {name}; download that subset")
         if not self.options.subsets:
-            self.notes.update(f"subset not downloaded: {subset.folder}" for subset in SUBSETS if subset not in found)
+            self.notes.update(f"subset {NOT_DOWNLOADED}{subset.folder}" for subset in SUBSETS if subset not in found)
         chosen = [SUBSET_NAMED[name.casefold()] for name in self.options.subsets]
         return [subset for subset in found if subset in chosen or not chosen]
 
-    def _entries(self, split: str, subset: Subset) -> Iterator[Entry]:
+    def _entries(self, split: str, subset: Subset, is_held: bool) -> Iterator[Entry]:
         raws, pictures = (
             {path.stem.casefold(): path for path in self._under(top, split, subset) if path.suffix.lower() in suffixes}
             for top, suffixes in (("combined_raw", RAW_SUFFIXES), ("combined_srgb", PICTURE_SUFFIXES))
         )
-        if not raws:
-            self.notes[f"subset not downloaded: {split}/{subset.folder}"] += 1
+        if not raws and not is_held:
+            self.notes[f"subset {NOT_DOWNLOADED}{split}/{subset.folder}"] += 1
+            return
+        try:
+            listed = self._labels(split, subset)
+        except NothingFoundError as error:
+            if raws:
+                raise RawDetError(str(error)) from None
             return
         labelled: dict[str, Labels] = {}
-        for labels in self._labels(split, subset):
+        for labels in listed:
             if labelled.setdefault(as_path(labels.file_name).stem.casefold(), labels) is not labels:
                 raise RawDetError(f"{split}/{subset.folder}: {labels.file_name} is labelled twice; remove one record")
-        self.notes["frames left out: not in the labels"] += len(raws.keys() - labelled.keys())
+        self.notes[UNLABELLED] += len(raws.keys() - labelled.keys())
         for stem, labels in sorted(labelled.items()):
             time = subset.time_of_day or stem.split("-")[0]
             name = (raws.get(stem) or as_path(labels.file_name)).name
@@ -157,7 +166,7 @@ class RawDet7Source(Source):
         for stem in (f"{split}_{subset.short_name}", f"{split}_combined", f"combined_{split}"):
             if path := next((path for path in self.listing.named_like(stem) if path.suffix.lower() == ".json"), None):
                 return self._read_coco_file(path, subset, is_combined="combined" in stem)
-        raise RawDetError(
+        raise NothingFoundError(
             f"{self.listing.root}: no labels for {split}/{subset.folder}; add annotations_normal_json/{split}/"
             f"{subset.folder} or coco/{split}_{subset.short_name}.json, or choose others with --subsets"
         )
@@ -171,6 +180,7 @@ class RawDet7Source(Source):
                 self.notes[UNKNOWN_CLASS] += 1
             else:
                 boxes.append(Box(entry.bbox, CLASS_NUMBERS[name_key(entry.class_name)]))
+        coco.check_in_pixels(boxes, str(path))
         return make_labels(0, content.image_path, stated_size(content.img_height, content.img_width), boxes, self.notes)
 
     def _read_coco_file(self, path: Path, subset: Subset, *, is_combined: bool) -> list[Labels]:

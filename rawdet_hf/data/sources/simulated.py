@@ -2,8 +2,9 @@
 
 import re
 import zlib
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ import numpy as np
 from rawdet_hf.data.labels.alignment import fit_labels
 from rawdet_hf.data.labels.types import Notes, Sample
 from rawdet_hf.data.options import PrepareOptions, SimulateOptions
-from rawdet_hf.data.sources.base import Entry
+from rawdet_hf.data.sources.base import Entry, Part
 from rawdet_hf.data.sources.custom import CocoSource, Labelled, OwnSource, VocSource
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
 from rawdet_hf.sensor.bayer import BAYER_ORDERS
+from rawdet_hf.sensor.exposures import Exposures
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, read_picture, read_raw
 from rawdet_hf.utils.errors import RawDetError, unknown_name
@@ -40,11 +42,11 @@ class SimulatedSource(OwnSource):
 
     frame_suffixes = (PICTURE_SUFFIXES,)
 
-    def __init__(self, options: PrepareOptions, simulation: SimulateOptions) -> None:
-        self.exposures, self.seed = simulation, simulation.seed
-        self.sensors, self.simulation = _sensors(simulation), simulation_record(simulation)
-        super().__init__(options)
-        self.splits = {split: self._with_sensors(entries) for split, entries in self.splits.items()}
+    def __init__(self, options: PrepareOptions, held: Collection[Part], simulation: dict[str, Any]) -> None:
+        self.exposures = Exposures(brightness=simulation["brightness"], noise=simulation["noise"])
+        self.sensors = {sensor["name"]: Sensor(**sensor) for sensor in simulation["sensors"]}
+        self.simulation, self.seed = simulation, simulation["seed"]
+        super().__init__(options, held)
 
     def read(self, entry: Entry, notes: Notes) -> Sample:
         import torch  # here, so that other sources and a misspelt sensor need not wait for it
@@ -76,11 +78,11 @@ class SimulatedSource(OwnSource):
     def may_render(self, entry: Entry) -> bool:
         return False
 
-    def _find_picture(self, item: Labelled, raw: Path) -> Path:
+    def _find_picture(self, item: Labelled, raw: Path | None) -> Path | None:
         return raw
 
-    def _with_sensors(self, entries: list[Entry]) -> list[Entry]:
-        turns = zip(entries, cycle(self.sensors))
+    def choose(self, entries: Sequence[Entry], limit: int | None, start: int = 0) -> list[Entry]:
+        turns = zip(super().choose(entries, limit), islice(cycle(self.sensors), start, None), strict=False)
         return [replace(entry, labels=replace(entry.labels, sensor=name)) for entry, name in turns]
 
     def _seed(self, name: str) -> int:
@@ -95,14 +97,16 @@ class SimulatedVoc(SimulatedSource, VocSource):
     pass
 
 
-def simulation_record(options: SimulateOptions) -> dict[str, Any]:
-    """All that decides the frames' counts, as the dataset records it."""
-    return {
+def simulation_record(options: SimulateOptions, previous: dict[str, Any] | None) -> dict[str, Any]:
+    """All that decides the frames' counts, as the dataset records it. What was left out is as `previous` has it."""
+    record = {
         "sensors": [asdict(sensor) for sensor in _sensors(options).values()],
         "brightness": list(options.brightness),
         "noise": list(options.noise),
         "seed": options.seed,
     }
+    given = options.given | ({"sensors"} if options.given & {"cfa", "black_level", "white_level"} else set())
+    return record | {name: value for name, value in (previous or {}).items() if name not in given}
 
 
 def _sensors(options: SimulateOptions) -> dict[str, Sensor]:

@@ -3,16 +3,18 @@
 The planes are cut into blocks of BLOCK×BLOCK, in row-major order. A block is Zstandard data that expands to the lowest
 byte of each of its C×h×w values, then the next byte of each, and so on; high bytes that are zero throughout the block
 are left out. The high bytes of sensor counts compress well, and the noisy low ones are copied at memory speed.
+After the blocks come their checksum, which format 1 lacks, and END.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from imagecodecs import zstd_decode
+from xxhash import xxh3_64_intdigest
 
 BLOCK = 256
 END = b"\x01"  # the torch and NumPy formats of `datasets` strip trailing zero bytes
@@ -36,10 +38,30 @@ def encode_planes(planes: np.ndarray) -> tuple[bytes, BlockLayout]:
         _encode_block(planes[:, top : top + BLOCK, left : left + BLOCK])
         for top, left in product(range(0, height, BLOCK), range(0, width, BLOCK))
     ]
-    return b"".join([*blocks, END]), BlockLayout(planes.shape, planes.dtype.name, [len(block) for block in blocks])
+    content = b"".join(blocks)
+    layout = BlockLayout(planes.shape, planes.dtype.name, [len(block) for block in blocks])
+    return b"".join([content, checksum(content).to_bytes(4), END]), layout
 
 
-def decode_planes(read: ReadBytes, layout: BlockLayout, window: Window | None = None) -> np.ndarray:
+def checksum(content: bytes | memoryview) -> int:
+    """32 bits of XXH3, which takes a tenth of CRC-32's time."""
+    return xxh3_64_intdigest(content) & 0xFFFFFFFF
+
+
+def block_checksums(content: bytes, block_sizes: Sequence[int]) -> list[int]:
+    view = memoryview(content)
+    return [checksum(view[start:stop]) for start, stop in pairwise([0, *accumulate(block_sizes)])]
+
+
+def check_planes(content: bytes, block_sizes: Sequence[int]) -> None:
+    size = sum(block_sizes)
+    if content[size:] != END and content[size:] != checksum(memoryview(content)[:size]).to_bytes(4) + END:
+        raise ValueError("the planes do not fit their checksum")
+
+
+def decode_planes(
+    read: ReadBytes, layout: BlockLayout, window: Window | None = None, checksums: Sequence[int] | None = None
+) -> np.ndarray:
     """4×h×w as R, G, G, B; where three planes are stored, green is repeated. Reads only the blocks under `window`."""
     channels, height, width = layout.shape
     top, left, bottom, right = window or (0, 0, height, width)
@@ -56,7 +78,10 @@ def decode_planes(read: ReadBytes, layout: BlockLayout, window: Window | None = 
         for number in run:
             y, x = (BLOCK * position for position in divmod(number, across))
             shape = (channels, min(BLOCK, height - y), min(BLOCK, width - x))
-            block = _decode_block(content[starts[number] - first : starts[number + 1] - first], shape, planes.dtype)
+            compressed = content[starts[number] - first : starts[number + 1] - first]
+            if checksums is not None and checksum(compressed) != checksums[number]:
+                raise ValueError("a block does not fit its checksum")
+            block = _decode_block(compressed, shape, planes.dtype)
             part = block[:, max(top - y, 0) : bottom - y, max(left - x, 0) : right - x]
             target = planes[:, max(y - top, 0) :, max(x - left, 0) :][:, : part.shape[1], : part.shape[2]]
             target[:2], target[2:] = part[:2], part[-2:]

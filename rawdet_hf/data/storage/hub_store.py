@@ -26,7 +26,7 @@ _CHECK = "check the name and `hf auth login`"
 class HubStore(Store):
     """`root` is the cache's snapshot of one commit, so a push during training cannot move the rows."""
 
-    def remedy(self, in_folder: str = "") -> str:
+    def remedy(self) -> str:
         return f"run `hf cache rm dataset/{self.name}`, and if that does not help, push the dataset again"
 
     def remedy_for_config(self, config: str, command: str) -> str:

@@ -8,7 +8,7 @@ import msgspec
 
 from rawdet_hf.utils.errors import RawDetError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO_FILE = "rawdet.json"
 SIMULATED = "simulated"
 SCENES_NOTE = "generated-scenes.txt"  # marks a folder that has RAWDet-7's layout and none of its frames
@@ -38,6 +38,9 @@ class DatasetInfo:
     labelling_models: tuple[str, ...] = ()  # those known to have drawn boxes, which are then model-labelled
     simulation: dict[str, Any] | None = None  # the sensors and exposures of `rawdet simulate`
     is_generated: bool = False  # the frames are those of `write_scenes`
+    shards: dict[str, int] = field(default_factory=dict)  # of each split. Format 1 lacks this and the next two.
+    cameras: dict[str, str] = field(default_factory=dict)  # the sensor of each camera that is only under one name
+    source_key: int | None = None  # a checksum of the path that it was prepared from
 
     @property
     def origin(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from rawdet_hf.data.labels.types import Labels, xywh_to_corners
-from rawdet_hf.data.storage.codec import BlockLayout, ReadBytes, Window, decode_planes, encode_planes
+from rawdet_hf.data.storage.codec import BlockLayout, ReadBytes, Window, check_planes, decode_planes, encode_planes
 from rawdet_hf.frontends.settings import TIMES_OF_DAY
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.utils.errors import RawDetError
@@ -22,14 +22,20 @@ def decode_row(row: Mapping[str, Any]) -> RawFrame:
     if not isinstance(row["planes"], bytes):
         raise RawDetError("this is a batch of rows; pass one row at a time, such as rows[0]")
     content = memoryview(row["planes"])
-    return decode_frame(row, lambda start, stop: content[start:stop])
+    try:
+        check_planes(row["planes"], [int(size) for size in row["block_sizes"]])
+        return decode_frame(row, lambda start, stop: content[start:stop])
+    except (RuntimeError, ValueError):
+        raise RawDetError(
+            f"the row of {row['file_name']} is damaged; run `rawdet prepare` again, or download the dataset again"
+        ) from None
 
 
 def decode_frame(row: Mapping[str, Any], read: ReadBytes, window: Window | None = None) -> RawFrame:
     """`read` gives a stretch of the row's `planes`. `window` is in pixels of the planes."""
     shape, block_sizes = ([int(value) for value in row[name]] for name in ("shape", "block_sizes"))
     return RawFrame(
-        planes=decode_planes(read, BlockLayout(shape, str(row["dtype"]), block_sizes), window),
+        planes=decode_planes(read, BlockLayout(shape, str(row["dtype"]), block_sizes), window, row.get("checksums")),
         black_level=np.array([float(level) for level in row["black_level"]]),
         white_level=float(row["white_level"]),
         size=(int(row["height"]), int(row["width"])),

@@ -1,12 +1,14 @@
 """The files of a prepared dataset, in a folder or on the Hub."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
 from rawdet_hf.data.storage.info import INFO_FILE, DatasetInfo, parse_info
+from rawdet_hf.data.storage.readers import Reader
 from rawdet_hf.utils.errors import RawDetError
 
 UNFINISHED = ".unfinished"
@@ -18,15 +20,16 @@ class MissingFileError(RawDetError):
 
 @dataclass(frozen=True)
 class Store:
-    """Holds no open file or connection, so it can be pickled and forked."""
+    """It can be pickled and forked."""
 
     name: str  # as the user gave it
     root: str
+    reader: Reader | None = None
 
     def read(self, path: str, start: int = 0, stop: int | None = None) -> memoryview:
         try:
             # Arrow reuses its buffers, and fresh pages would cost more than the read.
-            with pa.OSFile(str(self._located(path))) as file:
+            with self._open(path) as file:
                 file.seek(start)
                 content = memoryview(file.read_buffer(None if stop is None else stop - start)).cast("B")
         except FileNotFoundError:
@@ -38,12 +41,23 @@ class Store:
     def read_info(self) -> DatasetInfo:
         return parse_info(bytes(self.read(INFO_FILE)), self.name)
 
-    def remedy(self, in_folder: str = "run `rawdet prepare` again") -> str:
+    def remedy(self) -> str:
         """For a file that is not whole."""
-        return in_folder
+        return "run `rawdet prepare` again"
 
     def remedy_for_config(self, config: str, command: str) -> str:
         return f"add it with `{command} SOURCE --out {self.name} --configs {config}`"
+
+    def _open(self, path: str) -> pa.OSFile:
+        """What was set aside is looked for last, since `prepare` may set it aside at any moment."""
+        file = None
+        with suppress(FileNotFoundError):
+            file = pa.OSFile(str(self._located(path)))
+        if earlier := self.reader and self.reader.set_aside(path):
+            return pa.OSFile(str(earlier))
+        if file is None:
+            raise FileNotFoundError(path)
+        return file
 
     def _located(self, path: str) -> Path:
         return Path(self.root, path)
@@ -52,7 +66,7 @@ class Store:
 def open_store(source: str | Path) -> Store:
     folder, name = Path(source).expanduser(), Path(source).as_posix()
     if (folder / INFO_FILE).is_file():
-        return Store(name, str(folder.resolve()))
+        return Store(name, str(folder.resolve()), Reader(folder.resolve()))
     if (folder / UNFINISHED).is_dir():
         raise RawDetError(f"{name}: `rawdet prepare` did not finish; run the same command again to resume it")
     if folder.exists():

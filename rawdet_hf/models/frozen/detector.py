@@ -1,5 +1,6 @@
 """The frozen detector as a model: it stores its quantizer, and names the detector behind it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -13,12 +14,14 @@ from rawdet_hf.frontends.settings import QuantizerSettings
 from rawdet_hf.hub.config import label_fields
 from rawdet_hf.models.base import Losses, RawDetector, RawDetectorConfig, borrowed
 from rawdet_hf.models.frozen.adapters import Queries
+from rawdet_hf.models.frozen.changes import PREFIX, Baseline, restore_changes, saved_weights
 from rawdet_hf.models.frozen.class_names import own_class_names
 from rawdet_hf.models.frozen.stock import (
     HUB_OPTIONS,
     PROMPTED,
     adapt,
-    check_source,
+    as_stored,
+    base_checksum,
     load_stock_detector,
     picture_settings,
     pin,
@@ -40,15 +43,17 @@ class FrozenDetectorConfig(RawDetectorConfig):
 
     base_model: str = DEFAULT_BASE_MODEL  # a Hub id or a folder
     base_revision: str | None = None
+    base_checksum: str | None = None  # of its weights, where it was a folder, which has no revision
     fixed_size: list[int] | None = None  # height and width, for a detector that takes only one size
     recompute_activations: bool = False  # less memory, for a second forward pass
 
 
 class FrozenDetector(RawDetector):
-    """Make one with `wrap` or `from_pretrained`. Only the quantizer trains, and only it is in the state dict."""
+    """Make one with `wrap` or `from_pretrained`. Its state dict has only the detector's weights that changed."""
 
     config_class = FrozenDetectorConfig
     float32_parts = (*RawDetector.float32_parts, *HEAD_NAMES, "text_backbone")  # that one runs outside autocast
+    _keys_to_ignore_on_load_unexpected = (re.escape(PREFIX),)  # `_complete` loads them
 
     def __init__(self, config: FrozenDetectorConfig) -> None:
         super().__init__(config)
@@ -83,9 +88,10 @@ class FrozenDetector(RawDetector):
         source, revision = pin(str(base_model) if is_name else base_model.name_or_path, revision, **hub)
         if is_name:
             detector, own_dtype = load_stock_detector(source, revision, **hub)
+            stored = None
         else:
-            check_source(source, revision, **hub)
-            detector, own_dtype = borrowed(base_model, lasting=True), base_model.dtype
+            stored, own_dtype = as_stored(source, revision, **hub), base_model.dtype
+            detector = borrowed(base_model, lasting=True)
         device = mapped_device(device_map) or detector.device
         dtype = own_dtype if dtype == "auto" else named_dtype(dtype or detector.dtype)
         if class_names is None:
@@ -94,12 +100,17 @@ class FrozenDetector(RawDetector):
         config = FrozenDetectorConfig(
             base_model=source,
             base_revision=revision,
+            base_checksum=None if revision else base_checksum(source, revision),
             **label_fields(class_names),
             quantizer=asdict(quantizer or QuantizerSettings("auto", bits=8)),
             **picture_settings(source, revision, **hub),
             **config_fields,
         )
-        return cls(config).attach(freeze(detector), **hub).to(device, dtype).eval()
+        freeze(detector)
+        detector.baseline = Baseline(detector if stored is None else freeze(stored.to(own_dtype)))
+        if stored is not None:
+            detector.baseline.compare(detector)
+        return cls(config).attach(detector, **hub).to(device, dtype).eval()
 
     def attach(self, detector: Any, **hub: Any) -> Self:
         """Makes a detector that is frozen look for the config's classes."""
@@ -109,7 +120,34 @@ class FrozenDetector(RawDetector):
     def _complete(self, options: dict[str, Any]) -> None:
         config, hub = self.config, {name: options[name] for name in HUB_OPTIONS if name in options}
         detector, _ = load_stock_detector(config.base_model, config.base_revision, **hub)
-        self.attach(freeze(detector), **hub).to(detector.device, config.dtype)
+        if config.base_checksum or not config.base_revision:
+            found = base_checksum(config.base_model, config.base_revision, **hub)
+            if config.base_checksum not in (None, found):
+                raise RawDetError(
+                    f"{config.base_model} holds other weights or labels than when {self.name_or_path} was saved; "
+                    "put those back, or fit the quantizer again"
+                )
+            config.base_checksum = found
+        detector.baseline = Baseline(freeze(detector))
+        where = {name: options[name] for name in ("revision", "subfolder") if options.get(name)}
+        restore_changes(detector, saved_weights(self.name_or_path, hub | where), self.name_or_path)
+        self.attach(detector, **hub).to(detector.device, config.dtype)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        detector = self.stock and self.stock.detector
+        if detector is None or fn(torch.empty(0, dtype=self.dtype)).dtype == self.dtype:
+            return super()._apply(fn, recurse)
+        detector.baseline.compare(detector)
+        super()._apply(fn, recurse)
+        detector.baseline.follow_cast(detector)
+        return self
+
+    def _save(self, *args: Any, **kwargs: Any) -> None:
+        if self.stock is not None:
+            self.stock.detector.baseline.check_fits(self.stock.detector, self.config.base_model)
+            self.stock.detector.baseline.compare(self.stock.detector)
+        kwargs["save_original_format"] = False  # it would rename the detector's weights
+        super()._save(*args, **kwargs)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -138,9 +176,12 @@ class FrozenDetector(RawDetector):
         return found._replace(classes=found.classes.where(found.scores > 0, -1))
 
 
-def _omit_stock_weights(_: Any, state: dict[str, Tensor], prefix: str, __: Any) -> None:
+def _omit_stock_weights(model: FrozenDetector, state: dict[str, Tensor], prefix: str, __: Any) -> None:
     for key in [key for key in state if key.startswith(f"{prefix}stock.")]:
         del state[key]
+    if model.stock is not None:
+        changes = model.stock.detector.baseline.to_save(model.stock.detector)
+        state.update({f"{prefix}{PREFIX}{name}": tensor for name, tensor in changes.items()})
 
 
 def _expect_no_stock_weights(_: Any, keys: Any) -> None:

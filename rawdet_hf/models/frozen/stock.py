@@ -18,6 +18,7 @@ from transformers.utils import CONFIG_NAME, cached_file
 from rawdet_hf.hub.config import class_names_of
 from rawdet_hf.models.base import load_every_weight
 from rawdet_hf.models.frozen.adapters import ClosedSetAdapter, OwlAdapter
+from rawdet_hf.models.frozen.changes import stored_checksum
 from rawdet_hf.models.frozen.grounding import GroundingAdapter
 from rawdet_hf.models.frozen.ties import check_ties, weight_files
 from rawdet_hf.models.patches.transformers import recompute_activations
@@ -51,10 +52,13 @@ def load_stock_detector(source: str, revision: str | None, **hub: Any) -> tuple[
     return detector, config.dtype or torch.float32
 
 
-def check_source(source: str, revision: str | None, **hub: Any) -> None:
-    """For a detector that someone else loaded, which does not tell what its file lacked. A second load does."""
-    if weight_files(_folder(source, revision, **hub)):
-        load_stock_detector(source, revision, **hub)
+def as_stored(source: str, revision: str | None, **hub: Any) -> Any:
+    """For a detector that someone else loaded, which tells neither what its file lacked nor what has changed since."""
+    return load_stock_detector(source, revision, **hub)[0] if weight_files(_folder(source, revision, **hub)) else None
+
+
+def base_checksum(source: str, revision: str | None, **hub: Any) -> str | None:
+    return stored_checksum(_folder(source, revision, **hub))
 
 
 def pin(source: str, revision: str | None = None, **hub: Any) -> tuple[str, str | None]:

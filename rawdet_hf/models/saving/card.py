@@ -44,7 +44,7 @@ def model_card(model: Any) -> ModelCard:
         config=config,
         is_detector=is_detector,
         base=base,
-        quantizer=saved_settings(model),
+        quantizer=saved_settings(model.config),
         gammas=model.quantizer.gammas(),
         provenance=provenance,
         scores=scores,

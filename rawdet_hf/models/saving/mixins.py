@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +19,7 @@ from rawdet_hf.hub.repository import Repository
 from rawdet_hf.models.saving.card import write_model_card
 from rawdet_hf.models.saving.provenance import current_provenance
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import read_json
+from rawdet_hf.utils.files import naming_full_disk, read_json
 
 # `trust_remote_code=True` imports these files. They hold no model code, so later releases can still open the folder.
 MODEL_SHIM = '''"""Lets transformers find this model in the installed package rawdet-hf."""
@@ -54,7 +55,8 @@ class Publishable:
         if folder.is_file():
             raise RawDetError(f"{folder} is a file; name a folder to save into")
         if not kwargs.pop("push_to_hub", False):
-            return self._save(folder, *args, **kwargs)
+            with naming_full_disk(folder):
+                return self._save(folder, *args, **kwargs)
         repo_id = kwargs.pop("repo_id", folder.resolve().name)
         push_arguments = {name: kwargs.pop(name) for name in _PUSH_ARGUMENTS if name in kwargs}
         saved = self._save(folder, *args, **kwargs)
@@ -107,6 +109,8 @@ class PublishableModel(Publishable):
                 save_file({}, folder / SAFE_WEIGHTS_NAME, {"format": "pt"})
             shim = MODEL_SHIM.format(model_type=type(self.config).model_type) + CLASSIFIER_SHIM * is_classifier
             (folder / f"{MODEL_MODULE}.py").write_text(shim, encoding="utf-8")
+            for file in (file for pattern in WEIGHT_FILES for file in folder.glob(pattern)):
+                shutil.copymode(folder / CONFIG_NAME, file)  # safetensors makes its files private
             write_model_card(self, folder)
 
 
@@ -118,15 +122,8 @@ class PublishableProcessor(Publishable):
         return saved
 
 
-def push_model_folder(folder: Path, repo_id: str, private: bool | None, base_model: str | None = None) -> Repository:
-    files = public_files(folder, base_model)
-    if CONFIG_NAME not in files or not any(name.endswith(".safetensors") for name in files):
-        raise RawDetError(f"{folder} holds no model and no prepared dataset; if its run was stopped, run that again")
-    if not str(read_json(folder / CONFIG_NAME, dict).get("model_type")).startswith("rawdet"):
-        raise RawDetError(f"{folder} is not a model of rawdet-hf; upload it with `hf upload`")
-    repository = Repository(repo_id, private=private)
-    upload_model(repository, files, "Upload model")
-    return repository
+def as_bytes(content: Path | bytes) -> bytes:
+    return content if isinstance(content, bytes) else content.read_bytes()
 
 
 def public_files(folder: Path, base_model: str | None = None, tags: Sequence[str] = ()) -> dict[str, Path | bytes]:
@@ -161,8 +158,7 @@ def upload_model(
     ):
         files[CARD_FILE] = addressed_to(card, repository.id)
     if any(name.endswith(".safetensors") for name in files):
-        config = files[CONFIG_NAME]
-        ours = Provenance.of(json.loads(config if isinstance(config, bytes) else config.read_bytes())).checksum
+        ours = Provenance.of(json.loads(as_bytes(files[CONFIG_NAME]))).checksum
         theirs = Provenance.of(json.loads(repository.read(CONFIG_NAME) or b"{}")).checksum
         stale = [*WEIGHT_FILES, *(RESULT_FILES if theirs and theirs != ours else ())]
     return repository.upload(files, message, description, stale)

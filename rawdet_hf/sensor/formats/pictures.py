@@ -18,8 +18,8 @@ PNG_SIGNATURE = b"\x89PNG"
 
 
 def picture_frame(content: bytes, protocol: str) -> RawFrame:
-    with _naming_damage():
-        picture = _open(content)
+    with naming_damage():
+        picture = open_picture(content)
         if picture.mode.startswith(("I", "F")):
             raise RawDetError("it is one channel of over 8 bits, not an sRGB picture; read it as a RAW mosaic")
         pixels = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
@@ -30,8 +30,8 @@ def picture_frame(content: bytes, protocol: str) -> RawFrame:
 def png_frame(content: bytes, layout: Layout) -> RawFrame:
     from imagecodecs import png_decode  # Pillow would cut 16-bit colour to 8
 
-    with _naming_damage():
-        header = _open(content)
+    with naming_damage():
+        header = open_picture(content)
         is_finished = header.mode not in ("L", "I", "I;16") and content[24] <= 8  # the byte that holds the depth
         counts = None if is_finished else png_decode(content)
     return (
@@ -43,7 +43,7 @@ def tiff_frame(content: bytes, layout: Layout) -> RawFrame | None:
     """None for a DNG under a TIFF's name."""
     from tifffile import TiffFile
 
-    with _naming_damage(), TiffFile(BytesIO(content)) as tiff:
+    with naming_damage(), TiffFile(BytesIO(content)) as tiff:
         page = tiff.pages.first
         if page.is_dng:
             return None
@@ -61,7 +61,7 @@ def tiff_frame(content: bytes, layout: Layout) -> RawFrame | None:
 
 
 @contextmanager
-def _naming_damage() -> Iterator[None]:
+def naming_damage() -> Iterator[None]:
     try:
         yield
     except (RawDetError, MemoryError):
@@ -71,7 +71,7 @@ def _naming_damage() -> Iterator[None]:
         raise RawDetError(f"the picture is cut short, damaged or of an unknown kind; {remedy}") from None
 
 
-def _open(content: bytes) -> Image.Image:
+def open_picture(content: bytes) -> Image.Image:
     """Reads the header. `Image.open` has its own limit, which is below today's phone cameras."""
     picture: Image.Image
     if content.startswith(JPEG_SIGNATURE):

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rawdet_hf.data.labels.alignment import fit_labels
-from rawdet_hf.data.labels.coco import as_path, read_coco, with_shared_classes
-from rawdet_hf.data.labels.relabelling import find_frame
+from rawdet_hf.data.labels.coco import read_coco, with_shared_classes
+from rawdet_hf.data.labels.relabelling import find_frames
 from rawdet_hf.data.labels.types import EVERY_CLASS, UNKNOWN_SIZE, Labels, Notes, box_areas, intersections, select
 from rawdet_hf.evaluation.matching import MIN_IOU, pair_boxes
 from rawdet_hf.utils.errors import RawDetError
@@ -51,20 +51,9 @@ def compare_files(old_path: Path, new_path: Path) -> dict[str, Any]:
 
 
 def _pair_frames(old: Sequence[Labels], new: Sequence[Labels], path: Path) -> dict[int, Labels]:
-    """New frames by their position in `old`: those in the same folder first, then the rest by name alone."""
-
-    def place(labels: Labels) -> tuple[PurePosixPath, str]:
-        file = as_path(labels.file_name.casefold())
-        return file.parent, file.stem
-
-    in_folder, namesakes, new_places = defaultdict(list), defaultdict(list), set(map(place, new))
-    for position, labels in enumerate(old):
-        in_folder[place(labels)].append(position)
-        if place(labels) not in new_places:
-            namesakes[place(labels)[1]].append(position)
+    """New frames by their position in `old`."""
     pairs: dict[int, Labels] = {}
-    for labels in new:
-        found = find_frame(labels, in_folder[place(labels)] or namesakes[place(labels)[1]], old, path)
+    for labels, found in zip(new, find_frames(new, {"": old}, "", path), strict=True):
         if found in pairs:
             raise RawDetError(f"{path}: two frames match {old[found].file_name}; name its folder in both files")
         if found is not None:

@@ -14,8 +14,9 @@ from rawdet_hf.data.labels.types import box_areas, intersections
 from rawdet_hf.data.storage.descriptions import MODEL_LABELLED
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.inference.detect import FileResult, detect_files
+from rawdet_hf.inference.journal import Journal, open_journal
 from rawdet_hf.inference.options import PredictorOptions
-from rawdet_hf.inference.predictor import Predictor, load_predictor
+from rawdet_hf.inference.predictor import Predictor, load_predictor, report_full
 from rawdet_hf.models.base import RawDetectorConfig
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetectorConfig
 from rawdet_hf.models.layers.folding import folded_weights
@@ -43,8 +44,9 @@ def write_labels(
     """Writes the COCO document and its contact sheets. Frames are named from `root`."""
     source = options.model or DEFAULT_BASE_MODEL
     predictor, frames, counts = _load(options, source), [], Counter[str]()
-    results = label_frames(predictor, pictures, options.threshold, options.max_overlap, **options.layout)
-    with writing_sheets(out) as sheets:
+    settings, full = (predictor.checksum(), options.threshold, options.layout), []
+    with open_journal(out, settings) as journal, writing_sheets(out) as sheets:
+        results = label_frames(predictor, pictures, options.threshold, options.max_overlap, journal, **options.layout)
         for result in tqdm(results, "Labelling", len(pictures), unit="frame", disable=None):
             if isinstance(result, RawDetError):
                 logger.error("%s", result)
@@ -53,12 +55,14 @@ def write_labels(
             names = [predictor.class_names[label] for label in result.found.classes]
             frames.append(LabelledFrame(name, result.frame.size, result.found))
             counts.update(names)
+            full += [name] * result.is_full
             sheets.add(name, result.frame, result.found.boxes, names, result.found.scores)
         if not frames:
             raise RawDetError("no file could be read, so nothing was written")
         model = Path(source).resolve().name if Path(source).is_dir() else str(source)
         limits = {"threshold": options.threshold, "max_overlap": options.max_overlap}
         write_json(out, document := coco_document(frames, predictor.class_names, model=model, **limits))
+    report_full(full, predictor)
     found = (
         ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
         or "nothing found; try a lower --threshold"
@@ -68,7 +72,12 @@ def write_labels(
 
 
 def label_frames(
-    predictor: Predictor, pictures: Mapping[Path, Path | None], threshold: float, max_overlap: float, **layout: Any
+    predictor: Predictor,
+    pictures: Mapping[Path, Path | None],
+    threshold: float,
+    max_overlap: float,
+    journal: Journal | None = None,
+    **layout: Any,
 ) -> Iterator[FileResult | RawDetError]:
     """Keeps scores of `threshold` and above. A frame with no picture is rendered."""
 
@@ -79,7 +88,18 @@ def label_frames(
         return replace(srgb_frame(render(frame, predictor.processor.max_long_side), frame.protocol), size=frame.size)
 
     just_below = float(np.nextafter(np.float32(threshold), np.float32(0)))
-    for result in detect_files(predictor, list(pictures), just_below, read):
+    journal = journal or Journal(None)
+    done = {path: entry for path, picture in pictures.items() if (entry := journal.get(path, picture or path))}
+    results = detect_files(predictor, [path for path in pictures if path not in done], just_below, read)
+    for path, picture in pictures.items():
+        if path in done:  # it is read again for its sheet
+            boxes, scores, classes, is_full = done[path]
+            found = Prediction(
+                np.array(boxes, np.float32).reshape(-1, 4), np.array(scores, np.float32), np.array(classes, int)
+            )
+            result: FileResult | RawDetError = FileResult(path, read(path), found, is_full)
+        elif isinstance(result := next(results), FileResult):
+            journal.add([*(values.tolist() for values in result.found), result.is_full], path, picture or path)
         yield result if isinstance(result, RawDetError) else result._replace(found=thin_out(result.found, max_overlap))
 
 
@@ -119,6 +139,8 @@ def _load(options: AnnotateOptions, source: str) -> Predictor:
             raise RawDetError(f"{source} was trained on RAW frames, not pictures; use a stock detector, or `detect`")
         if options.classes:
             raise RawDetError(f"{source} was trained on fixed classes; leave out --classes")
-    running = {name: getattr(options, name) for name in ("device", "precision", "short_side", "batch_size")}
+    running = {
+        name: getattr(options, name) for name in ("device", "precision", "short_side", "batch_size", "max_detections")
+    }
     classes = [name.strip() for entry in options.classes for name in entry.split(",") if name.strip()]
     return load_predictor(PredictorOptions(curve="srgb", **running), source, list(dict.fromkeys(classes)) or None)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageOps
 
 from rawdet_hf.reports.drawing import contact_sheet, draw_boxes, font_of_size
 from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.utils.locks import scratch
 
 FRAMES_A_SHEET = 16
 _CELL, _STRIP = (640, 480), 24
@@ -43,15 +43,14 @@ class Sheets:
 def writing_sheets(label_file: Path) -> Iterator[Sheets]:
     """The new sheets replace the old only if the block succeeds."""
     folder = label_file.with_name(label_file.stem + _ENDING)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".sheets-", dir=folder.parent) as waiting:
-        sheets = Sheets(folder, Path(waiting))
+    with scratch(folder.parent) as waiting:
+        sheets = Sheets(folder, waiting)
         yield sheets
         sheets.flush()
         folder.mkdir(exist_ok=True)
         for old in folder.glob(_PATTERN):
             old.unlink()
-        for new in Path(waiting).iterdir():
+        for new in waiting.iterdir():
             new.replace(folder / new.name)
 
 

@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 from rawdet_hf.data.options import DataOptions, Gamma
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import check_json_target, check_writable
+from rawdet_hf.utils.files import check_writable
 from rawdet_hf.utils.kinds import Count, File, ModelName, OptionalFile, OptionalModel, PathLike, Several, Takes, between
 from rawdet_hf.utils.options import DeviceOptions, option
+from rawdet_hf.utils.replacing import check_json_target
 
 SAME = "same"
 KEY_VARIABLE = "RAWDET_API_KEY"
@@ -62,7 +63,7 @@ class DescribeOptions(DeviceOptions, DataOptions):
         for variable in {self.key_variable, self.judge_key_variable} - {KEY_VARIABLE, None}:
             if not os.environ.get(str(variable)):  # its name is not repeated, since it may be the key itself
                 raise RawDetError("a --key-variable is not set; give the name of an environment variable, not the key")
-        check_json_target(self.json)
+        check_json_target(self.json, "describe")
         check_writable(self.out / "scores.json")
         addresses = {self.endpoint, self.judge_endpoint} - {None, SAME}
         for address in addresses:

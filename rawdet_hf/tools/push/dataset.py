@@ -1,20 +1,26 @@
 """Pushing some or all configs of a prepared dataset, with a card and a rawdet.json for all that is then there."""
 
-import math
+import os
+import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 
+from rawdet_hf.data.build.prepare import upgrade
 from rawdet_hf.data.build.quantized import CURVES, MAX_BITS, UNQUANTIZED, config_name
 from rawdet_hf.data.storage import descriptions
 from rawdet_hf.data.storage.card import renewed_card
+from rawdet_hf.data.storage.held import check_shards, shard_numbers
 from rawdet_hf.data.storage.info import INFO_FILE, DatasetInfo, index_path, parse_info, shard_path, with_configs
-from rawdet_hf.data.storage.shards import FRAMES_PER_SHARD, read_receipt
 from rawdet_hf.data.storage.store import open_store
 from rawdet_hf.hub.cards import CARD_FILE, addressed_to
 from rawdet_hf.hub.repository import Repository
 from rawdet_hf.utils.errors import RawDetError, say
+from rawdet_hf.utils.files import walk
+from rawdet_hf.utils.locks import claimed
 
 _NUMBER = "[0-9]" * 5
 _CONFIGS = (*UNQUANTIZED, *(f"{curve}-{bits}bit" for curve in CURVES for bits in range(1, MAX_BITS + 1)))
@@ -22,28 +28,55 @@ Sources = Mapping[str, DatasetInfo]  # for each config, the dataset that it was 
 
 
 def push_dataset(folder: Path, repo_id: str, configs: Sequence[str], private: bool | None) -> Repository:
+    info = open_store(folder).read_info()
+    chosen = _chosen(folder, info, configs)
+    with claimed(folder) if os.access(folder, os.W_OK) else nullcontext(), TemporaryDirectory() as copy:
+        names = [name for config in info.configs if config in chosen for name in _shard_names(folder, info, config)]
+        shards = check_shards(folder, names)
+        if damaged := next((name for name in names if name not in shards or not shards[name].is_whole), None):
+            raise RawDetError(f"{folder}: {damaged} is missing or damaged; run `rawdet prepare` again")
+        if any(
+            name.startswith("srgb/") and shard.labels and not shard.receipt.origins for name, shard in shards.items()
+        ):
+            say(f"Taking the metadata out of the pictures, in a copy under {Path(copy).parent}")
+            folder = _upgraded_copy(folder, info, Path(copy, "dataset"))
+        return _push(folder, repo_id, chosen, bool(configs), private)
+
+
+def _upgraded_copy(folder: Path, info: DatasetInfo, copy: Path) -> Path:
+    """Of links, but for the files that change. The user's folder stays as it is."""
+    for file in walk(folder):
+        if file.suffix == ".parquet":
+            (link := copy / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file.absolute())
+    for name in (INFO_FILE, CARD_FILE):
+        shutil.copyfile(folder / name, copy / name)
+    upgrade(copy, info)
+    return copy
+
+
+def _push(folder: Path, repo_id: str, chosen: Sequence[str], is_part: bool, private: bool | None) -> Repository:
     store = open_store(folder)
     info, card = store.read_info(), bytes(store.read(CARD_FILE))
-    chosen = _chosen(folder, info, configs)
     sent = {config: info for config in info.configs if config in chosen}
-    shards = [_whole(folder, name) for config in sent for name in _shard_names(folder, info, config)]
+    shards = [name for config in sent for name in _shard_names(folder, info, config)]
     entry_points = {name: bytes(store.read(name)) for config in sent for name in _index_names(info, config)}
 
     repository = Repository(repo_id, "dataset", private=private)
     theirs = _pushed_info(repository)
     held = _held(repository, folder, info, theirs) if theirs else {}
     listed = [] if theirs is None or _is_same_build(theirs, info) else theirs.configs
-    kept = {config: source for config, source in held.items() if config not in sent}
+    kept = {config: source for config, source in held.items() if config not in sent and is_part}
     if not sent and not kept:
         raise RawDetError(f"{repository.id} lacks the frames that the descriptions are of; add srgb to --configs")
-    if configs and (others := [config for config in listed if config not in sent | kept]):
+    if is_part and (others := [config for config in listed if config not in sent | kept]):
         raise RawDetError(
             f"{repository.id} holds {', '.join(others)} of another build than {folder}; push to another repository, "
             "prepare the configs in the folder that it came from, or leave out --configs to replace all that it holds"
         )
-    folders = set() if configs else {name.partition("/")[0] for name in repository.files}
+    folders = set() if is_part else {name.partition("/")[0] for name in repository.files}
     if gone := [config for config in _CONFIGS if config in folders and config not in sent | kept]:
-        say(f"This deletes {', '.join(gone)} there, which are of another build or incomplete")
+        say(f"This deletes {', '.join(gone)} there, which this dataset does not have")
 
     def described(sources: Sources, captions: bytes | None) -> dict[str, bytes]:
         whole, added = with_configs(info, sources), [descriptions.card_config(captions)] if captions else []
@@ -109,16 +142,4 @@ def _index_names(info: DatasetInfo, config: str) -> list[str]:
 
 
 def _shard_names(folder: Path, info: DatasetInfo, config: str) -> list[str]:
-    names = []
-    for split, frames in info.splits.items():
-        count = max(len(list(folder.glob(f"{name}/{split}-{_NUMBER}.parquet"))) for name in info.configs)
-        count = max(count, math.ceil(frames / FRAMES_PER_SHARD))
-        names += [shard_path(config, split, number) for number in range(count)]
-    return names
-
-
-def _whole(folder: Path, shard: str) -> str:
-    """A shard that is lost or cut short would leave a dataset that loads, with frames missing."""
-    if read_receipt(folder / shard) is None:
-        raise RawDetError(f"{folder}: {shard} is missing or damaged; run `rawdet prepare` again")
-    return shard
+    return [shard_path(config, split, number) for split in info.splits for number in shard_numbers(folder, info, split)]

@@ -51,7 +51,7 @@ def push(options: PushOptions) -> "Repository":
     else:
         if options.configs:
             raise RawDetError(f"{folder} is not a prepared dataset, so it has no configs; leave out --configs")
-        from rawdet_hf.models.saving.mixins import push_model_folder  # a dataset need not wait for transformers
+        from rawdet_hf.models.saving.folders import push_model_folder  # a dataset need not wait for transformers
 
         repository = push_model_folder(folder, options.repo_id, options.private, options.base_model)
     show(f"Pushed {folder} to {repository}")

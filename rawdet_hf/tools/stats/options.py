@@ -3,9 +3,10 @@
 from dataclasses import KW_ONLY, MISSING, dataclass
 
 from rawdet_hf.utils.errors import RawDetError
-from rawdet_hf.utils.files import check_json_target
+from rawdet_hf.utils.files import MARK
 from rawdet_hf.utils.kinds import File, OptionalFile, Whole
 from rawdet_hf.utils.options import Options, option
+from rawdet_hf.utils.replacing import check_json_target, check_target
 
 
 @dataclass
@@ -28,4 +29,9 @@ class StatsOptions(Options):
             raise RawDetError(f"{self.json} is a folder; give --json a file, or the folder to --out")
         if self.out and self.out.is_file():
             raise RawDetError(f"{self.out} is a file; give --out a folder, or the file to --json")
-        check_json_target(self.json)
+        check_json_target(self.json, "stats")
+        if self.out:
+            check_json_target(self.out / "statistics.json", "stats")
+            if not (self.out / "statistics.json").exists():  # which vouches for the others
+                for name in ("statistics.txt", "statistics.png", "frames.jpg"):
+                    check_target(self.out / name, "stats", MARK)

@@ -20,6 +20,7 @@ from rawdet_hf.tools.stats.statistics import SurveyedFrame, brightness, label_st
 from rawdet_hf.tools.stats.tables import statistics_tables
 from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.files import write_file, write_json, write_picture
+from rawdet_hf.utils.locks import claimed
 from rawdet_hf.utils.options import command
 
 SHEET_FRAMES = 16
@@ -39,10 +40,6 @@ def stats(options: StatsOptions) -> dict[str, Any]:
         >>> rawdet_hf.stats("rawdet7", out="statistics")["per_class"]
     """
     source, paths = options.source, label_files(options.source)
-    inputs = {path.resolve() for path in (*paths, source / INFO_FILE)}
-    for target in (options.json, options.out and options.out / "statistics.json"):
-        if target and target.resolve() in inputs:
-            raise RawDetError(f"{target} is being read, and the statistics would replace it; write them elsewhere")
     statistics, datasets = (_survey_labels(source, paths), []) if paths else _survey_dataset(source, options.samples)
     show(tables := statistics_tables(statistics))
     if options.json:
@@ -50,11 +47,12 @@ def stats(options: StatsOptions) -> dict[str, Any]:
     if options.out:
         from rawdet_hf.tools.stats.plots import plot_statistics  # Matplotlib takes longer than the survey
 
-        if datasets:
-            write_picture(options.out / "frames.jpg", _sheet(datasets), quality=90)
-        plot_statistics(statistics, options.out / "statistics.png")
-        write_file(options.out / "statistics.txt", tables + "\n")
-        write_json(options.out / "statistics.json", statistics)
+        with claimed(options.out):
+            write_json(options.out / "statistics.json", statistics)
+            if datasets:
+                write_picture(options.out / "frames.jpg", _sheet(datasets), quality=90)
+            plot_statistics(statistics, options.out / "statistics.png")
+            write_file(options.out / "statistics.txt", tables + "\n")
         show(f"\nPlots are in {options.out}")
     return statistics
 

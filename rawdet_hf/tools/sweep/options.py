@@ -8,9 +8,10 @@ from rawdet_hf.data.options import DataOptions
 from rawdet_hf.frontends.settings import Bits, Curve, GammaMode
 from rawdet_hf.hub.config import check_model
 from rawdet_hf.sensor.resizing import ShortSide
-from rawdet_hf.utils.files import check_json_target, check_writable
+from rawdet_hf.utils.files import check_writable
 from rawdet_hf.utils.kinds import Count, File, ModelName, OptionalFile, Positive, Several, Whole
 from rawdet_hf.utils.options import DeviceOptions, option
+from rawdet_hf.utils.replacing import check_json_target
 
 
 class Cell(NamedTuple):
@@ -41,7 +42,7 @@ class SweepOptions(DeviceOptions, DataOptions):
     def check(self) -> None:
         super().check()
         check_writable(self.out / "scores.json")
-        check_json_target(self.json)
+        check_json_target(self.json, "sweep")
         self.check_data("test")
         check_model(self.model)
 

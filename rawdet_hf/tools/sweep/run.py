@@ -4,7 +4,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 from safetensors.torch import load_file
@@ -25,6 +27,7 @@ from rawdet_hf.tools.sweep.report import draw_strip, markdown_table, seen_by, wr
 from rawdet_hf.training.detection.train import train
 from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.files import check_same_settings, read_json, staged, write_json
+from rawdet_hf.utils.locks import claimed
 from rawdet_hf.utils.options import DeviceOptions, command
 
 CHUNK = 32  # frames held decoded at once, and the most work that a kill can lose
@@ -57,6 +60,11 @@ def sweep(options: SweepOptions) -> dict[str, dict[str, Any]]:
     Example:
         >>> rawdet_hf.sweep("facebook/detr-resnet-50", data="rawdet7", bits=[4, 8])["auto-4bit"]["AP"]
     """
+    with claimed(options.out):
+        return _sweep(options)
+
+
+def _sweep(options: SweepOptions) -> dict[str, dict[str, Any]]:
     frames = options.open("test")
     cells = options.cells(has_srgb="srgb" in frames.info.configs)
     datasets = {cell: options.open("test", srgb=True) if cell.curve == "srgb" else frames for cell in cells}
@@ -64,23 +72,28 @@ def sweep(options: SweepOptions) -> dict[str, dict[str, Any]]:
     predictor = load_predictor(running, options.model, frames.info.class_names, frames.info.protocol)
     model, processor = predictor.model, predictor.processor
     check_protocol(model.config.protocol, frames)
-    _claim_folder(options, frames, predictor)
+    _check_folder(options, frames, predictor)
     quantizers = {cell: _quantizer(cell, options, processor).to(model.device) for cell in cells}
 
     def use(cell: Cell) -> Predictor:
         model.quantizer, predictor.processor = quantizers[cell], processor.changed(srgb=cell.curve == "srgb")
         return predictor
 
+    checksums = {cell: f"{use(cell).checksum()} {quantizers[cell].settings}" for cell in cells}
     found: dict[Cell, list[Prediction]] = {cell: [] for cell in cells}
     for start in tqdm(range(0, len(frames), CHUNK), desc="Sweeping", unit="chunk"):
         decoded: dict[str, FrameDataset] = {}
         for cell, dataset in datasets.items():
-            file = options.out / "predictions" / cell.name / f"{start:07d}.npz"
-            if start < len(dataset) and not file.exists():
+            if start >= len(dataset):
+                continue
+            if dataset.config not in decoded:
                 chunk = dataset.subset(range(start, min(start + CHUNK, len(dataset))))
-                chunk = decoded.setdefault(dataset.config, _DecodedOnce(**vars(chunk), processor=processor))
-                _save(file, predict_dataset(use(cell), chunk, progress=False))
-            found[cell] += _load(file) if start < len(dataset) else []
+                decoded[dataset.config] = _DecodedOnce(**vars(chunk), processor=processor)
+            file, chunk = options.out / "predictions" / cell.name / f"{start:07d}.npz", decoded[dataset.config]
+            made_from = [f"{checksums[cell]} {frames_checksum}" for frames_checksum in chunk.checksums()]
+            if (predictions := _load(file, made_from)) is None:
+                _save(file, made_from[0], predictions := predict_dataset(use(cell), chunk, progress=False))
+            found[cell] += predictions
 
     scores = {cell.name: score_dataset(use(cell), datasets[cell], found[cell]) for cell in cells}
     write_tables(scores, options.out)
@@ -91,16 +104,21 @@ def sweep(options: SweepOptions) -> dict[str, dict[str, Any]]:
     return scores
 
 
-def _claim_folder(options: SweepOptions, frames: FrameDataset, predictor: Predictor) -> None:
+def _check_folder(options: SweepOptions, frames: FrameDataset, predictor: Predictor) -> None:
+    """Its tables are the results of one model on one dataset, and would be replaced."""
     file = options.out / "sweep.json"
     settings = {name: getattr(options, name) for name in FIXED} | {"test_data": frames.fingerprint()}
     settings["weights"] = weights_checksum(predictor.model)  # a folder or a Hub id can come to hold others
     if file.exists():
         if any((options.out / name).exists() for name in ("fits", "predictions")):
-            check_same_settings(options.out, "sweep", read_json(file, dict), settings)
+            check_same_settings(options.out, "sweep", stored := read_json(file, dict), settings)
+            if not {*stored.get("test_pixels", ())} & {*frames.checksums()}:
+                raise RawDetError(
+                    f"{options.out} holds a sweep of other pixels than {options.data} has; choose another --out"
+                )
     elif options.out.exists() and any(options.out.glob("[!.]*")):
         raise RawDetError(f"{options.out} is not empty and holds no sweep; choose another --out")
-    write_json(file, settings)
+    write_json(file, settings | {"test_pixels": frames.checksums()})
 
 
 def _quantizer(cell: Cell, options: SweepOptions, processor: RawDetImageProcessor) -> Quantizer:
@@ -118,15 +136,21 @@ def _quantizer(cell: Cell, options: SweepOptions, processor: RawDetImageProcesso
     return quantizer
 
 
-def _save(file: Path, predictions: list[Prediction]) -> None:
+def _save(file: Path, made_from: str, predictions: list[Prediction]) -> None:
     with staged(file) as partial:
         columns = map(np.concatenate, zip(*predictions, strict=True))
-        np.savez(partial, [len(found.scores) for found in predictions], *columns)
+        np.savez(partial, made_from, [len(found.scores) for found in predictions], *columns)
 
 
-def _load(file: Path) -> list[Prediction]:
-    with np.load(file) as arrays:
-        counts, *columns = arrays.values()
+def _load(file: Path, made_from: list[str]) -> list[Prediction] | None:
+    """None for a file that is missing, damaged, or of other weights, settings or frames."""
+    try:
+        with file.open("rb") as opened, np.load(opened) as arrays:
+            stated, counts, *columns = arrays.values()
+    except (OSError, ValueError, EOFError, BadZipFile, NotImplementedError, TokenError):
+        return None
+    if str(stated) not in made_from:
+        return None
     return [Prediction(*row) for row in zip(*(np.split(c, counts.cumsum()[:-1]) for c in columns), strict=True)]
 
 

@@ -2,26 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
-from inspect import get_annotations
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any
 
-import msgspec
 import torch
 from torch import Tensor, nn
-from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING, PreTrainedConfig
+from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING
 
 from rawdet_hf.frontends.settings import QuantizerSettings
-from rawdet_hf.hub.config import class_names_of, label_fields
+from rawdet_hf.hub.config import class_names_of, label_fields, peek_processor
 from rawdet_hf.models.base import RawDetector, RawDetectorConfig, set_quantizer
+from rawdet_hf.models.config_fields import checked_field, field_types
 from rawdet_hf.models.detectors.catalog import DETECTORS
 from rawdet_hf.models.frozen.class_names import plain_name
 from rawdet_hf.models.frozen.detector import DEFAULT_BASE_MODEL, FrozenDetector, FrozenDetectorConfig
-from rawdet_hf.models.loading import load_model, read_config
+from rawdet_hf.models.loading import load_model, load_processor, read_config
 from rawdet_hf.models.processing import RawDetImageProcessor
-from rawdet_hf.models.saving.provenance import weights_checksum
+from rawdet_hf.models.saving.provenance import saved_settings
 from rawdet_hf.training.options import Recipe
 from rawdet_hf.utils.errors import RawDetError, unknown_name
-from rawdet_hf.utils.kinds import Loaded
 
 SET_BY_OTHER_OPTIONS = ("quantizer", "isp", "protocol", "backbone", "base_model", "provenance")
 
@@ -37,6 +35,21 @@ def new_processor(recipe: Recipe, protocol: str, num_labels: int) -> RawDetImage
         protocol=protocol,
         num_labels=num_labels,
     )
+
+
+def processor_for(model: RawDetector, recipe: Recipe, protocol: str, num_labels: int) -> RawDetImageProcessor:
+    """A trained model keeps the settings that no option reaches."""
+    processor = new_processor(recipe, protocol, num_labels)
+    if (
+        recipe.model
+        and peek_processor(recipe.model)
+        and isinstance(config := read_config(recipe.model), RawDetectorConfig)
+    ):
+        own = load_processor(recipe.model, model)
+        processor.size_divisor = own.size_divisor
+        if (saved_settings(config).curve, own.resample) == (recipe.curve, recipe.resample) and own.resample_gamma != 1:
+            processor.resample_gamma = recipe.gamma or own.resample_gamma
+    return processor
 
 
 def quantizer_settings(recipe: Recipe, sensors: Sequence[str] = ()) -> QuantizerSettings:
@@ -73,13 +86,11 @@ def new_model(recipe: Recipe, class_names: Sequence[str], protocol: str, sensors
     if is_frozen and recipe.detector != "frozen":
         raise RawDetError(f"{source} can only be used frozen; run `rawdet train frozen --model {source}`")
     model = _rebuilt(source, load_model(source, class_names, protocol), recipe, class_names)
-    if is_frozen and isinstance(source, Loaded):
-        _check_is_as_named(source, model)
     if recipe.detector == "frozen":
         for name, weight in model.named_parameters():
             weight.requires_grad_(name.startswith("isp."))
-    if settings.curve == model.quantizer.settings.curve:
-        settings = replace(settings, gain=model.quantizer.settings.gain)  # no recipe sets it, and the weights expect it
+    if settings.curve == (own := model.quantizer.settings).curve:  # no recipe sets the gain, and the weights expect it
+        settings = replace(settings, gain=own.gain, gamma=settings.gamma or own.gamma)
     set_quantizer(model, settings, keep_learned=recipe.gamma is None)
     return model
 
@@ -113,14 +124,6 @@ def _rebuilt(source: str, trained: Any, recipe: Recipe, class_names: Sequence[st
     return model.eval()
 
 
-def _check_is_as_named(source: str, model: Any) -> None:
-    """A run saves only the name of its frozen detector."""
-    base = model.config.base_model
-    named = FrozenDetector.wrap(base, class_names_of(model.config), revision=model.config.base_revision)
-    if weights_checksum(named.stock) != weights_checksum(model.stock):
-        raise RawDetError(f"the detector of {source} no longer has the weights of {base}; save it, and name its folder")
-
-
 def _weight_shapes(config: Any) -> dict[str, torch.Size]:
     with torch.device("meta"):
         model = MODEL_FOR_OBJECT_DETECTION_MAPPING[type(config)](config)
@@ -129,21 +132,14 @@ def _weight_shapes(config: Any) -> dict[str, torch.Size]:
 
 def _config_fields(config_class: type, values: dict[str, Any]) -> dict[str, Any]:
     """transformers would store a misspelt field without a word."""
-    hints = {}
-    for base in reversed(config_class.__mro__[: config_class.__mro__.index(PreTrainedConfig)]):
-        hints.update(get_type_hints(type("Fields", (), {"__annotations__": get_annotations(base)})))
+    hints = field_types(config_class)
     known = [name for name in hints if name not in SET_BY_OTHER_OPTIONS]
     checked = {}
     for key, value in values.items():
         name = key.lower().replace("-", "_")
         if name not in known:
             raise unknown_name("config field", key, known)
-        try:
-            # msgspec takes no union of a tuple and a list.
-            lists = [kind for kind in get_args(hints[name]) if get_origin(kind) is list and value is not None]
-            checked[name] = msgspec.convert(value, lists[0] if lists else hints[name], strict=False)
-        except (msgspec.ValidationError, TypeError):
-            raise RawDetError(f"the config field {name} cannot be {value!r}; it takes {hints[name]}") from None
+        checked[name] = checked_field(name, value, hints[name])
     return checked
 
 

@@ -7,26 +7,27 @@ import numpy as np
 from accelerate import Accelerator
 
 from rawdet_hf.data.dataset import FrameDataset
+from rawdet_hf.hub.sensors import recorded_sensors
 from rawdet_hf.inference.evaluate import check_protocol, predict_dataset, score_dataset
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.frozen.detector import FrozenDetector
-from rawdet_hf.models.loading import load_processor
+from rawdet_hf.models.loading import load_detector
 from rawdet_hf.models.patches.transformers import recompute_activations
 from rawdet_hf.models.runtime import compile_dense_parts
 from rawdet_hf.reports.run import History
 from rawdet_hf.reports.tables import scores_text
 from rawdet_hf.training.detection.batches import DetectionBatches
-from rawdet_hf.training.detection.build import new_model, new_processor
+from rawdet_hf.training.detection.build import new_model, processor_for
 from rawdet_hf.training.detection.finite_differences import Probed
 from rawdet_hf.training.detection.pseudo_labels import needs_self_labels, self_labelled
+from rawdet_hf.training.detection.summary import summary
 from rawdet_hf.training.devices import launched, precision_of, seed_draws
 from rawdet_hf.training.loop import fit
 from rawdet_hf.training.options import Recipe, TrainOptions
 from rawdet_hf.training.outputs import finish_run, pushing
 from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.training.task import Task
-from rawdet_hf.utils.errors import RawDetError, show
-from rawdet_hf.utils.files import read_json
+from rawdet_hf.utils.errors import RawDetError, say, show
 from rawdet_hf.utils.memory import MORE_MEMORY
 from rawdet_hf.utils.options import command
 
@@ -63,25 +64,26 @@ def _train(options: TrainOptions, accelerator: Accelerator) -> dict[str, Any]:
     test = scoring.open("test", srgb=options.curve == "srgb") if options.score and info.splits.get("test") else None
     unlabelled = needs_self_labels(frames, options)
     training, held_out = _split(frames, replace(options, keep_empty=True) if unlabelled else options)
-    run = RunFolder(options, Recipe, training.fingerprint())
-    if run.is_finished:
-        return read_json(run.metrics_file, dict)
+    run = RunFolder(options, Recipe, training.fingerprint(), training.checksums())
+    if run.is_trained:
+        return _score_again(run, test, training, accelerator)
 
     seed_draws(options.seed, accelerator.device)
     sensors = sorted({labels.sensor for labels in training.labels if labels.sensor})
     with accelerator.local_main_process_first():  # one download
         model = new_model(options, info.class_names, info.protocol, sensors)
     check_protocol(model.config.protocol, frames)
+    model.config.sensors = recorded_sensors(training.levels(), info.cameras) or None
     if options.compile:
         compile_dense_parts(model)
-    processor = new_processor(options, info.protocol, len(info.class_names))
+    processor = processor_for(model, options, info.protocol, len(info.class_names))
     stays_as_it_is = options.detector == "frozen" and not isinstance(model, FrozenDetector)  # one of ours
-    if stays_as_it_is and options.model:
-        processor.size_divisor = load_processor(options.model, model).size_divisor
     predictor = Predictor(model.to(accelerator.device), processor, precision_of(accelerator))
     predictor.memory_remedy = MORE_MEMORY
     if unlabelled:
         training = self_labelled(training, predictor, options, accelerator)
+    if accelerator.is_main_process:
+        say(summary(options, model, processor, frames, training, held_out))
     batches = DetectionBatches(training, processor, options, accelerator)
     task = Task(model, batches.steps, batches, batches.largest, training_mode=not stays_as_it_is)
     task.has_several_divisors = model.has_several_divisors
@@ -96,12 +98,38 @@ def _train(options: TrainOptions, accelerator: Accelerator) -> dict[str, Any]:
     history = fit(task, options, accelerator, run)
     if accelerator.is_main_process:
         run.write_model(model, processor)
+    return _finish(run, predictor, history, test, training, accelerator)
+
+
+def _score_again(
+    run: RunFolder, test: FrameDataset | None, training: FrameDataset, accelerator: Accelerator
+) -> dict[str, Any]:
+    """A finished run's scores stand while they are of this test split, and of the model that its folder holds now."""
+    if test is None:
+        return {}
+    model, processor = load_detector(run.path)
+    predictor = Predictor(model.to(accelerator.device), processor, precision_of(accelerator))
+    metrics = run.scores_of(data_checksum=test.checksum(), model_checksum=predictor.checksum())
+    accelerator.wait_for_everyone()  # all have read before one writes
+    if metrics is None and accelerator.is_main_process:
+        say(f"{run.path} is trained, and has no scores of its model on this test split yet")
+    return metrics or _finish(run, predictor, run.read_history(), test, training, accelerator)
+
+
+def _finish(
+    run: RunFolder,
+    predictor: Predictor,
+    history: History,
+    test: FrameDataset | None,
+    training: FrameDataset,
+    accelerator: Accelerator,
+) -> dict[str, Any]:
     metrics, scored = {}, None
     if test is not None:
         scored = test, predict_dataset(predictor, test, accelerator)
         metrics = score_dataset(predictor, *scored)
-        metrics["settings"]["split"] = "test"
-    finish_run(run, model, history, metrics, accelerator, training, scored)
+        metrics["settings"].update(split="test", model_checksum=predictor.checksum())
+    finish_run(run, predictor.model, history, metrics, accelerator, training, scored)
     return metrics
 
 

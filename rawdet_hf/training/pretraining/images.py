@@ -6,11 +6,12 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rawdet_hf.data.labels.splits import split_named
 from rawdet_hf.data.sources.base import Listing, spread
-from rawdet_hf.data.sources.custom import split_named
 from rawdet_hf.data.storage.info import INFO_FILE
 from rawdet_hf.hub.connection import why_not_fetched
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES
@@ -19,6 +20,7 @@ from rawdet_hf.utils.errors import RawDetError
 NO_CLASS = -1
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.2, 2000  # of a set that has no validation split
 SHUFFLE_BUFFER = 5000
+_SAMPLED_BYTES = 1 << 16
 
 
 class Picture(NamedTuple):
@@ -33,7 +35,16 @@ class PictureSet:
     train: "Sequence[Picture] | PictureStream"
     held_out: "Sequence[Picture] | PictureStream"
     size: int | None  # of `train`; a stream may not tell
-    fingerprint: str  # tells whether a run resumes on the same pictures, wherever they have moved
+    fingerprint: str  # says in words which pictures these are
+
+    def checksum(self, part: str) -> str:
+        """Of `train` or `held_out`. Reading all would take hours, so most files count by their size."""
+        pictures = getattr(self, part)
+        if isinstance(pictures, _Rows):
+            splits, rows = pictures.rows.info.splits or {}, getattr(pictures.rows, "num_rows", None)
+            return f"{_checksum(f'{name} {split.num_bytes} {rows}' for name, split in splits.items()):08x}"
+        sizes = (f"{name} {label} {file.stat().st_size}" for file, label, name in pictures)
+        return f"{_checksum(chain(sizes, (_middle_of(file) for file, _, _ in spread(pictures, MAX_HELD_OUT)))):08x}"
 
 
 @dataclass(frozen=True)
@@ -115,13 +126,13 @@ def _open_folder(listing: Listing, limit: int | None) -> PictureSet:
         raise RawDetError(f"{listing.root} holds no pictures; give a folder of JPEG or PNG files")
     root = Path(os.path.commonpath([path.parent for path in files]))
     parts = {path: path.relative_to(root).parts for path in files}
-    splits = {top: split_named([top]) for top in {names[0] if len(names) > 1 else "" for names in parts.values()}}
+    splits = {top: split_named(top) for top in {names[0] if len(names) > 1 else "" for names in parts.values()}}
     # A class may be called "train" too, so folders are splits only if all of them are.
     has_splits = all(splits.values()) and "train" in splits.values() and len(set(splits.values())) > 1
     if has_splits:
         held = "validation" if "validation" in splits.values() else "test"
         train, held_out = ([path for path in files if splits[parts[path][0]] == split] for split in ("train", held))
-    elif split_named([root.resolve().name]) in ("validation", "test"):
+    elif split_named(root.resolve().name) in ("validation", "test"):
         train, held_out = [], files
     else:
         by_chance = sorted(files, key=lambda path: _checksum([path.relative_to(root).as_posix()]))
@@ -180,6 +191,12 @@ def _open_dataset(source: str, streaming: bool, limit: int | None) -> PictureSet
     return PictureSet(
         class_names, kind(train, column, label_column), kind(held_out, column, label_column), size, fingerprint
     )
+
+
+def _middle_of(file: Path) -> str:
+    with file.open("rb") as opened:
+        opened.seek(max(0, file.stat().st_size - _SAMPLED_BYTES) // 2)
+        return str(zlib.crc32(opened.read(_SAMPLED_BYTES)))
 
 
 def _held_out_count(pictures: int) -> int:

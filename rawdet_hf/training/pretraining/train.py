@@ -5,6 +5,7 @@ from typing import Any
 
 from accelerate import Accelerator
 
+from rawdet_hf.models.base import load_every_weight
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.training.devices import launched, precision_of, seed_draws
 from rawdet_hf.training.loop import fit
@@ -19,7 +20,6 @@ from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, loa
 from rawdet_hf.training.run_folder import RunFolder
 from rawdet_hf.training.task import Task
 from rawdet_hf.utils.errors import RawDetError, show
-from rawdet_hf.utils.files import read_json
 from rawdet_hf.utils.options import command
 
 
@@ -51,9 +51,10 @@ def _pretrain(options: PretrainOptions, accelerator: Accelerator) -> dict[str, A
         pictures = open_pictures(options.data, options.streaming, options.limit)
     if pictures.size == 0:
         raise RawDetError(f"{options.data} has only pictures that are held out; add some, or give the folder above it")
-    run = RunFolder(options, PretrainRecipe, pictures.fingerprint)
-    if run.is_finished:
-        return read_json(run.metrics_file, dict)
+    run = RunFolder(options, PretrainRecipe, pictures.fingerprint, [pictures.checksum("train")])
+    scored = {"data_checksum": f"{pictures.checksum('held_out')} {options.eval_crops} {precision_of(accelerator)}"}
+    if run.is_trained and (metrics := run.scores_of(**scored)):
+        return metrics
 
     with accelerator.local_main_process_first():
         teacher = load_teacher(options.teacher or TEACHERS[options.backbone], options.backbone).to(accelerator.device)
@@ -64,13 +65,17 @@ def _pretrain(options: PretrainOptions, accelerator: Accelerator) -> dict[str, A
 
     measure = partial(measure_robustness, student, teacher, pictures, precision_of(accelerator), options.eval_crops)
     before = measure(accelerator)
-    model = Distillation(student, teacher, options)
-    task = Task(model, batches.steps, batches, batches.largest, pass_multiple=batches.pass_multiple)
-    history = fit(task, options, accelerator, run)
-    if accelerator.is_main_process:
-        run.write_model(student, _processor(options))
+    if run.is_trained:
+        student.load_state_dict(load_every_weight(type(student), run.path).state_dict())
+        history = run.read_history()
+    else:
+        model = Distillation(student, teacher, options)
+        task = Task(model, batches.steps, batches, batches.largest, pass_multiple=batches.pass_multiple)
+        history = fit(task, options, accelerator, run)
+        if accelerator.is_main_process:
+            run.write_model(student, _processor(options))
     metrics = with_before(measure(accelerator), before)
-    metrics["settings"] = {"short_side": options.short_side}
+    metrics["settings"] = {"short_side": options.short_side, **scored}
     if accelerator.is_main_process:
         plot_robustness(metrics["robustness"], run.path / "robustness.png")
     run.settings["teacher"] = teacher.config.teacher

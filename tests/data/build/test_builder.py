@@ -57,7 +57,9 @@ def test_gamma_from_a_run_that_learned_one_for_each_time_of_day(tmp_path, load):
     with pytest.raises(RawDetError, match="curve='log-gamma'"):
         prepared("rawdet7", tmp_path / "in", configs=("log-gamma-4bit",), gamma=str(run))
     with pytest.raises(RawDetError, match="protocol='calibrated'"):
-        prepared("rawdet7", tmp_path / "in", configs=("gamma-4bit",), gamma=str(run), protocol="published")
+        prepared(
+            "rawdet7", tmp_path / "in", configs=("gamma-4bit",), gamma=str(run), protocol="published", overwrite=True
+        )
 
 
 def test_the_log_range_of_each_frame(download, load):
@@ -65,6 +67,6 @@ def test_the_log_range_of_each_frame(download, load):
         download / "combined_raw/val/RAOD/night-00001.raw"
     )
     prepared("rawdet7", download, configs=("log-4bit",), log_range="frame")
-    folder = prepared("rawdet7", download, configs=("log-5bit",))
+    folder = prepared("rawdet7", download, configs=("log-5bit",), log_range="sensor")
     assert load(folder, "log-4bit", split="test")[4]["image"].getextrema()[0] == (0, 15)
     assert load(folder, "log-5bit", split="test")[4]["image"].getextrema()[0] == (12, 12)

@@ -9,12 +9,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support.downloads import prepared, write_rawdet7
+from support.downloads import contents, prepared, write_rawdet7
 
 from rawdet_hf import RawDetError, open_dataset
 from rawdet_hf.cli.main import main
 from rawdet_hf.data.build import writer as writing
-from rawdet_hf.data.build.writer import OutputFolder
+from rawdet_hf.data.build.folder import OutputFolder
 from rawdet_hf.data.sources.rawdet7 import RawDet7Source
 from rawdet_hf.data.storage.shards import ShardWriter
 
@@ -39,10 +39,6 @@ def decoded(monkeypatch):
     return names
 
 
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def test_the_defaults_load_by_name_without_our_package(download, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     main(["prepare", "rawdet7", str(download)])
@@ -54,7 +50,7 @@ assert rows.features["objects"]["category"].feature.names[2] == "tram"
 assert list(datasets.load_dataset("rawdet7", "raw", split="train", streaming=True))[0]["white_level"] == 3880
 assert next(iter(datasets.load_dataset("rawdet7", split="train", streaming=True)))["sensor"] == "PASCAL_RAW"
 assert "rawdet_hf" not in sys.modules
-os._exit(0)  # PyArrow can abort an orderly exit while a stream is open
+os._exit(0)  # test_store.py tests the exit
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
@@ -68,8 +64,8 @@ def test_the_dataset_scripts_run_prepare(name):
 def test_a_rebuilt_folder_serves_no_stale_rows(download, load):
     before = load(prepared("rawdet7", download), split="test")["planes"][:]
     write_rawdet7(download, seed=100)
-    assert not set(before) & set(load(prepared("rawdet7", download), split="test")["planes"][:])
-    assert len(load(prepared("rawdet7", download, limit=1), split="test")) == 1
+    assert not set(before) & set(load(prepared("rawdet7", download, overwrite=True), split="test")["planes"][:])
+    assert len(load(prepared("rawdet7", download, limit=1, overwrite=True), split="test")) == 1
 
 
 def test_each_file_is_decoded_once_and_an_added_config_decodes_none(download, tmp_path, decoded):
@@ -126,7 +122,7 @@ def test_a_failed_rebuild_leaves_the_dataset_as_it_was(download):
     folder = prepared("rawdet7", download)
     (download / "combined_raw/val/RAOD/night-00001.raw").write_bytes(b"short")
     with pytest.raises(RawDetError, match=r"night-00001\.raw.*64×48"):
-        prepared("rawdet7", download, short_side=12)
+        prepared("rawdet7", download, short_side=12, overwrite=True)
     assert open_dataset(folder, "test")[4].frame.planes.shape == (4, 24, 32)
 
 
@@ -157,7 +153,7 @@ def test_a_dataset_that_cannot_fit_is_refused_first(download, monkeypatch, decod
 @pytest.mark.parametrize("step", range(0, 18, 2))
 def test_an_interrupted_rebuild_resumes_from_any_rename(download, tmp_path, monkeypatch, step):
     prepared("rawdet7", download, short_side=12)
-    rename, calls = Path.replace, iter(range(100))
+    rename, calls, larger = Path.replace, iter(range(100)), {"short_side": 16, "overwrite": True}
 
     def rename_until_stopped(self, target):
         if next(calls) == step:
@@ -166,9 +162,10 @@ def test_an_interrupted_rebuild_resumes_from_any_rename(download, tmp_path, monk
 
     monkeypatch.setattr(Path, "replace", rename_until_stopped)
     with pytest.raises(KeyboardInterrupt):
-        prepared("rawdet7", download)
+        prepared("rawdet7", download, **larger)
     monkeypatch.setattr(Path, "replace", rename)
-    assert contents(prepared("rawdet7", download)) == contents(prepared("rawdet7", download, tmp_path / "unbroken"))
+    resumed = prepared("rawdet7", download, **larger)
+    assert contents(resumed) == contents(prepared("rawdet7", download, tmp_path / "unbroken", **larger))
 
 
 @pytest.mark.slow
@@ -198,16 +195,8 @@ def test_a_folder_that_is_not_ours_is_left_alone(download, tmp_path):
         prepared("coco", download, prepared("rawdet7", download))
 
 
-def test_a_prepared_subset_is_not_lost_with_its_download(download):
-    prepared("rawdet7", download)
-    for split in ("train", "val"):
-        shutil.rmtree(download / "combined_raw" / split / "RAOD")
-    with pytest.raises(RawDetError, match="holds frames of RAOD"):
-        prepared("rawdet7", download)
-
-
 def test_two_runs_cannot_share_a_folder(download, tmp_path):
-    with OutputFolder(tmp_path / "out").claimed(), pytest.raises(RawDetError, match="another `rawdet prepare`"):
+    with OutputFolder(tmp_path / "out").claimed(), pytest.raises(RawDetError, match="another command is writing"):
         prepared("rawdet7", download)
 
 

@@ -65,7 +65,7 @@ def test_labels(tmp_path):
     assert (labels.classes.tolist(), labels.is_crowd.tolist()) == ([2, 0, 1, -1], [False, True, False, True])
     assert open_dataset(tmp_path / "out", "test", config="srgb")[1].frame.planes.shape == (4, 180, 124)
 
-    published = open_dataset(prepared("aodraw", tmp_path / "in", protocol="published"), "test")
+    published = open_dataset(prepared("aodraw", tmp_path / "in", protocol="published", overwrite=True), "test")
     assert (published.info.class_names, published.labels[0].classes.tolist()) == (("person", "clock"), [1, 0, -1])
 
 
@@ -114,7 +114,7 @@ def test_tiles_are_cut_from_frames_stored_once(tmp_path):
     (whole,) = open_dataset(folder, "test", whole_frames=True)
     np.testing.assert_array_equal(whole.frame.planes, split_quads(mosaic[6:-6, 6:-6]))
     assert whole.labels.boxes.tolist() == [[2270, 1285, 2290, 1295]]
-    assert len(open_dataset(prepared("aodraw", tmp_path / "in", form="sliced", protocol="published"), "test")) == 1
+    assert len(open_dataset(prepared("aodraw", tmp_path / "in", protocol="published", overwrite=True), "test")) == 1
 
 
 def test_the_authors_slices(tmp_path):

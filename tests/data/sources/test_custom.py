@@ -3,12 +3,14 @@ import json
 import numpy as np
 import pytest
 from support.downloads import (
+    CAR,
     SIZE,
     coco,
     new_file,
     prepared,
     random_counts,
     split_quads,
+    voc,
     write_camera_file,
     write_json,
     write_picture,
@@ -16,22 +18,10 @@ from support.downloads import (
 
 from rawdet_hf import RawDetError, open_dataset, read_raw
 
-CAR = (SIZE, [("car", [10, 8, 20, 12])])
-
 
 @pytest.fixture
 def source(tmp_path):
     return tmp_path / "in"
-
-
-def voc(name, size, objects):
-    corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
-    body = "".join(
-        f"<object><name>{label}</name><difficult>{hard}</difficult><bndbox>{corners.format(*box)}</bndbox></object>"
-        for label, box, hard in objects
-    )
-    size = f"<size><height>{size[0]}</height><width>{size[1]}</width></size>"
-    return f"<annotation><filename>{name}</filename>{size}{body}</annotation>"
 
 
 @pytest.mark.parametrize("name", ["a.1.NEF", "A.1.nef", "a.1.jpg", "a.1", "/home/x/a.1.png", r"C:\shots\a.1.NEF"])
@@ -65,8 +55,8 @@ def test_categories_map_by_name_and_namesakes_stay_in_their_splits(source):
         np.testing.assert_array_equal(frames[0].frame.planes, split_quads(mosaic))
 
     (source / "train/1.dng").unlink()
-    with pytest.raises(RawDetError, match="only match for both"):
-        prepared("coco", source)
+    with pytest.raises(RawDetError, match=r"1\.dng.*no RAW file"):
+        prepared("coco", source, source.with_name("another"))
 
 
 def test_a_model_labelled_file_is_recorded(source):

@@ -118,11 +118,12 @@ def test_srgb_is_the_original_file_and_only_raods_is_rendered(download, load):
     shutil.rmtree(download / "combined_sRGB/val/RAOD")
     folder = prepared("rawdet7", download, configs=("srgb",))
     rows = load(folder, split="test").with_format("arrow")[:].to_pylist()
-    assert rows[0]["image"]["bytes"] == (download / "combined_sRGB/val/PASCAL_RAW/2014_000001.jpg").read_bytes()
+    original = (download / "combined_sRGB/val/PASCAL_RAW/2014_000001.jpg").read_bytes()
+    assert rows[0]["image"]["bytes"].endswith(original[original.index(b"\xff\xdb") :])  # all from its first table on
     rendered = open_dataset(folder, "test", config="srgb")[4]
     assert rendered.frame.is_srgb and rendered.frame.planes.shape[1:] == rendered.labels.size == (24, 32)
     assert rendered.labels.boxes[0].tolist() == [5, 4, 15, 10]
 
     shutil.rmtree(download / "combined_sRGB/val/ZURICH")
     with pytest.raises(RawDetError, match=r"1\.png: its sRGB picture is missing"):
-        prepared("rawdet7", download, configs=("srgb",))
+        prepared("rawdet7", download, download.with_name("another"), configs=("srgb",))

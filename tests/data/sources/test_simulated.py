@@ -68,9 +68,9 @@ def test_voc_labels(tmp_path):
 
 def test_pictures_can_be_added_but_other_exposures_never_replace_a_dataset(photos):
     simulate(photos, "out", "--brightness", 80)
-    with pytest.raises(SystemExit, match=r"holds a simulation with brightness = \[80"):
-        simulate(photos, "out", "--configs", "srgb")
-    assert "srgb" in simulate(photos, "out", "--brightness", 80, "--configs", "srgb")[0].configs
+    with pytest.raises(SystemExit, match=r"made with --brightness \[80"):
+        simulate(photos, "out", "--brightness", 800, "--configs", "srgb")
+    assert "srgb" in simulate(photos, "out", "--configs", "srgb")[0].configs
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Reading a prepared dataset from the Hub."""
 
+import os
 import pickle
 import shutil
 import subprocess
@@ -9,10 +10,12 @@ import time
 from collections import Counter
 from contextlib import closing
 from itertools import chain, repeat
+from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants, hf_hub_download, scan_cache_dir
-from support.downloads import prepared
+from support.downloads import prepared, write_rawdet7
 from support.training import arguments, launch_two
 
 from rawdet_hf import RawDetError, open_dataset
@@ -224,3 +227,15 @@ def test_what_the_hub_lacks_or_refuses_is_named(hub, folder, tmp_path, monkeypat
         with pytest.raises(RawDetError, match="hf auth login"):
             open_dataset(NAME, "train")[0]
     assert open_dataset(NAME, "train")[0]
+
+
+def test_the_manuals_script_ends_in_the_middle_of_a_stream(tmp_path):
+    write_rawdet7(tmp_path / "in", frames=12)
+    folder = prepared("rawdet7", tmp_path / "in", tmp_path / "rawdet7", configs=("raw", "log-4bit"))
+    script = (
+        (Path(__file__).parents[3] / "docs/datasets.md").read_text("utf-8").split("```python")[1].partition("```")[0]
+    )
+    environment = os.environ | {"HF_HOME": str(tmp_path / "home")}
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, env=environment)
+    # With more groups, PyArrow reads on in a thread, and whether the exit aborts is a matter of chance.
+    assert pq.read_metadata(folder / "raw/train-00000.parquet").num_row_groups == 1

@@ -61,7 +61,7 @@ def assert_same_boxes(session, model, inputs):
 def test_a_graph_of_fixed_size_gives_pytorchs_boxes_for_each_sensor(tmp_path):
     quantizer = {"curve": "log-gamma", "bits": 4, "gamma_mode": "sensor", "sensors": ["a", "b"]}
     model, processor = save(tmp_path, "retinanet", backbone="test_resnet", quantizer=quantizer, nms_iou=0.1)
-    session = export(tmp_path, "--size", 64, 96)
+    session = export(tmp_path, "--size", 64, 96, "--black-level=0", "--white-level=1023")
     assert session.get_inputs()[0].shape == [1, 4, 64, 96]
     for frame in (noise_frame(64, 90, "a"), noise_frame(64, 70, "b")):
         assert_same_boxes(session, model, processor(frame))
@@ -109,5 +109,15 @@ def test_a_refusal_leaves_no_file(name, more, message, tmp_path):
 def test_a_frozen_detector_gives_its_curve_only(stock_detr, tmp_path):
     with pytest.raises(SystemExit, match=r"cannot export the frozen .*F\.csv"):
         main(["export", str(stock_detr), "--out", str(tmp_path / "graph.onnx")])
-    main(["export", str(stock_detr), "--out", str(tmp_path / "t.CSV"), "--curve", "linear", "--white-level", "255"])
+    main(
+        [
+            "export",
+            str(stock_detr),
+            "--out",
+            str(tmp_path / "t.CSV"),
+            "--curve=linear",
+            "--black-level=0",
+            "--white-level=255",
+        ]
+    )
     assert (tmp_path / "t.CSV").read_text().splitlines()[1::255] == ["0,0", "255,255"]

@@ -98,6 +98,7 @@ def test_a_process_that_never_imports_us_loads_and_saves_what_was_pushed(hub, ru
 def test_a_run_leaves_its_private_files_and_paths_behind(hub, run, scenes, tmp_path, capsys):
     (run / "checkpoint.pt").write_bytes(b"optimizer")
     (run / "token").write_text(TOKEN)
+    (run / "metrics.json").unlink()
     main(["evaluate", str(run), "--data", str(scenes.data), "--json", str(run / "metrics.json")])
     main(["push", str(run), "you/run"])
     assert f"{hub.endpoint}/you/run (private)" in capsys.readouterr().out
@@ -242,7 +243,7 @@ def test_configs_are_pushed_a_few_at_a_time(hub, dataset, tmp_path):
 
     # Another folder of the same frames, which lacks raw and the descriptions.
     other = prepared("rawdet7", tmp_path / "download", tmp_path / "other", configs=("log-6bit", "log-2bit"))
-    push(other, "you/rawdet7")
+    push(other, "you/rawdet7", configs=["log-6bit", "log-2bit"])
     assert_holds_just(hub, "log-6bit", "raw", "descriptions", "log-2bit")
     assert load_dataset("you/rawdet7", "descriptions", split="test")["caption"] == ["A car."]
 

@@ -58,7 +58,7 @@ def test_no_boxes_no_sizes_and_odd_names_still_plot(tmp_path, capsys, names):
 def test_the_label_file_is_never_overwritten(tmp_path):
     labels = write_coco(tmp_path / "a.json", ["car"], [])
     before = labels.read_bytes()
-    with pytest.raises(SystemExit, match="would replace it"):
+    with pytest.raises(SystemExit, match="is no earlier result"):
         main(["stats", str(labels), "--json", str(labels)])
     assert labels.read_bytes() == before
 

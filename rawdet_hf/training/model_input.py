@@ -1,0 +1,46 @@
+"""A trained model brings its own quantizer and sizes into a run. Only the user's own words outrank them."""
+
+from collections.abc import Set
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+
+from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.hub.config import peek_config, peek_processor
+from rawdet_hf.training.options import Recipe
+from rawdet_hf.utils.errors import RawDetError
+from rawdet_hf.utils.options import convert_values
+
+OF_ONE_CURVE = ("gamma", "learn_gamma")  # they mean nothing to another
+_QUANTIZER = ("curve", "bits", "learn_gamma", "gamma_mode", "log_range")
+_PROCESSOR = ("short_side", "resample", "demosaic")
+
+
+def with_model_input(values: dict[str, Any], stated: Set[str]) -> dict[str, Any]:
+    """`stated` are the options that flags or the user's recipe files set."""
+    config = peek_config(values["model"])
+    if not str(config.get("model_type")).startswith("rawdet") or not isinstance(config.get("quantizer") or {}, dict):
+        return values
+    quantizer, processor = (
+        asdict(QuantizerSettings()) | (config.get("quantizer") or {}),
+        peek_processor(values["model"]),
+    )
+    curve = values.get("curve", QuantizerSettings.curve)
+    if quantizer["curve"] == "srgb" and curve != "srgb":
+        return values
+    own = {name: quantizer[name] for name in _QUANTIZER} | {"gamma": None}  # which keeps the model's, learned or not
+    if values.get("detector") == "frozen":  # only the quantizer can train
+        del own["learn_gamma"]
+        if quantizer["curve"] in ("linear", "log") and not (config.get("isp") or values.get("isp")):
+            del own["curve"], own["gamma"]
+    if "curve" in stated and curve != quantizer["curve"]:
+        own |= {"learn_gamma": True}
+    own |= {name: processor[name] for name in _PROCESSOR if name in processor}
+    if all(isinstance(processor.get(name), int) and processor[name] for name in ("short_side", "max_long_side")):
+        own["max_aspect"] = processor["max_long_side"] / processor["short_side"]
+    try:
+        msgspec.convert(quantizer, QuantizerSettings)
+        return values | convert_values(Recipe, {name: value for name, value in own.items() if name not in stated})
+    except (msgspec.ValidationError, RawDetError):
+        return values  # loading the model names what is wrong with it
