@@ -45,9 +45,9 @@ def launched(options: Any) -> Iterator[Accelerator]:
             afterwards.enter_context(patch.dict(getattr(state, "_shared_state", {}), clear=True))
         if device.type != "cpu" and device.index is not None:
             afterwards.enter_context(torch.accelerator.device_index(device.index))
-        if int(os.environ.get("RANK", 0)) == 0:  # before the others wait for it, and before a tracker writes there
-            afterwards.enter_context(claimed(options.out))
         accelerator = start_accelerator(options, device)
+        if accelerator.is_main_process:
+            afterwards.enter_context(claimed(options.out))
         with same_draws(accelerator.device):
             yield accelerator
 

@@ -22,10 +22,8 @@ def with_model_input(values: dict[str, Any], stated: Set[str]) -> dict[str, Any]
     config = peek_config(values["model"])
     if not str(config.get("model_type")).startswith("rawdet") or not isinstance(config.get("quantizer") or {}, dict):
         return values
-    quantizer, processor = (
-        asdict(QuantizerSettings()) | (config.get("quantizer") or {}),
-        peek_processor(values["model"]),
-    )
+    quantizer = asdict(QuantizerSettings()) | (config.get("quantizer") or {})
+    processor = peek_processor(values["model"])
     curve = values.get("curve", QuantizerSettings.curve)
     if quantizer["curve"] == "srgb" and curve != "srgb":
         return values

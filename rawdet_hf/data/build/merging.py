@@ -188,10 +188,8 @@ class Merger:
         if frames and not any(entry.raw for entry in listed):
             new = []  # they were never prepared, and have gone with the others
         names = {frame.labels.file_name for frame in self.frames} if self.previous.name not in PAPERS else set()
-        room, named = (
-            limit and max(0, limit - len(frames)),
-            [e for e in new if e.labels.sensor not in self.previous.sensors],
-        )
+        room = limit and max(0, limit - len(frames))
+        named = [e for e in new if e.labels.sensor not in self.previous.sensors]
         if room == 0 and source.options.subsets and named:
             new, room = named, limit  # or a further subset would get no frame
         for entry in source.choose(new, room, len(frames)):

@@ -47,10 +47,8 @@ class AodRawSource(Source):
                 "put the download's annotations folder beside the images"
             )
         used = {entry.raw for entries in splits.values() for entry in entries if entry.raw}
-        folders, files = (
-            {path.parent for path in used},
-            self.listing.with_suffix(".npy" if self.from_arrays else ".arw"),
-        )
+        folders = {path.parent for path in used}
+        files = self.listing.with_suffix(".npy" if self.from_arrays else ".arw")
         self.notes[UNLABELLED] += sum(path.parent in folders and path not in used for path in files)
         return splits
 

@@ -25,6 +25,7 @@ from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import read_bytes, read_json
 
 UNLISTED = "frames left out: in no list of a split"
+_TEST_DRIVE = re.compile(r"test[ _-](drive|run|flight|shoot)[ _-]?\d+", re.IGNORECASE)  # a recording, not a split
 
 
 class Labelled(NamedTuple):
@@ -194,10 +195,8 @@ class CocoSource(OwnSource):
         if not files:
             raise NothingFoundError(f"{self.listing.root}: holds no COCO label file; add one, such as train.json")
         splits = {path: split_named(path.stem) or self.split_of(path) for path in files}
-        names = folder_splits(path.stem.casefold() for path in files)
-        leads = all(split_named(re.split(r"[\W\d_]", path.stem)[0]) for path in files)
-        if leads and len({*splits.values()}) == 1 and not names and not any(map(self.split_of, files)):
-            splits = dict.fromkeys(files)  # such as test_drive_1.json and test_drive_2.json
+        if all(_TEST_DRIVE.fullmatch(path.stem) for path in files):
+            splits = {path: self.split_of(path) for path in files}
         self._check_folders([path for path in files if not splits[path]])
         if any(splits.values()) and (stray := next((path for path in files if not splits[path]), None)):
             raise RawDetError(f"{stray}: its name does not tell its split; put train, val or test in it, or move it")
@@ -234,10 +233,8 @@ class VocSource(OwnSource):
         paths = self.listing.with_suffix(".xml")
         if not paths:
             raise NothingFoundError(f"{self.listing.root}: holds no VOC label files; add one .xml file for each frame")
-        content, splits = (
-            read_voc(paths),
-            listed_splits(paths, self.listing, self.notes, self.held_splits) or self._splits_by_folder(paths),
-        )
+        content = read_voc(paths)
+        splits = listed_splits(paths, self.listing, self.notes, self.held_splits) or self._splits_by_folder(paths)
         self.class_names = content.class_names
         self.notes.update(content.notes)
         frames = {path.stem.casefold() for path in self.listing.files if path.suffix.lower() in self.frame_suffixes[-1]}

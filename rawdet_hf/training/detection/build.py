@@ -21,7 +21,16 @@ from rawdet_hf.models.saving.provenance import saved_settings
 from rawdet_hf.training.options import Recipe
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 
-SET_BY_OTHER_OPTIONS = ("quantizer", "isp", "protocol", "backbone", "base_model", "provenance")
+SET_BY_OTHER_OPTIONS = (
+    "quantizer",
+    "isp",
+    "protocol",
+    "backbone",
+    "base_model",
+    "provenance",
+    "sensors",
+    "base_checksum",
+)
 
 
 def new_processor(recipe: Recipe, protocol: str, num_labels: int) -> RawDetImageProcessor:

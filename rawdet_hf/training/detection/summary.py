@@ -49,10 +49,8 @@ def _input(options: TrainOptions, model: Any, processor: RawDetImageProcessor) -
 
 
 def _frames(options: TrainOptions, listed: FrameDataset, used: int, held_out: int) -> str:
-    stored, chosen_by = (
-        listed.info.splits["train"],
-        [f"--{n}" for n in ("sensors", "labels", "limit") if getattr(options, n)],
-    )
+    stored = listed.info.splits["train"]
+    chosen_by = [f"--{n}" for n in ("sensors", "labels", "limit") if getattr(options, n)]
     left_out = {
         "held out": held_out,
         "left out with no box": len(listed) - used - held_out,

@@ -52,10 +52,8 @@ def test_a_config_is_added_after_the_download_was_deleted(download, tmp_path, lo
 
 
 def test_pictures_and_counts_outlast_each_others_files(download, tmp_path):
-    whole, folder = (
-        prepared("rawdet7", download, tmp_path / "whole", configs=("raw", "srgb")),
-        prepared("rawdet7", download),
-    )
+    whole = prepared("rawdet7", download, tmp_path / "whole", configs=("raw", "srgb"))
+    folder = prepared("rawdet7", download)
     shutil.move(download / "combined_raw", tmp_path / "away")
     prepared("rawdet7", download, configs=("srgb",))
     shutil.rmtree(download / "combined_sRGB")

@@ -13,12 +13,10 @@ NAMES = ["a.dng", "b.dng", "c.dng"]
 def test_damage_never_gives_other_pixels_and_prepare_repairs_it(tmp_path, name):
     source = write_own(tmp_path / "in", train=NAMES)
     folder, config = prepared("coco", source, configs=("raw", "srgb", "log-4bit")), "srgb" if "srgb" in name else "raw"
-    file, whole, frames, places = (
-        folder / f"{name}.parquet",
-        contents(folder),
-        frames_in(folder, config),
-        random.Random(0),
-    )
+    file = folder / f"{name}.parquet"
+    whole = contents(folder)
+    frames = frames_in(folder, config)
+    places = random.Random(0)
     for _ in range(15):
         zero(file, places.randrange(file.stat().st_size))
         try:
