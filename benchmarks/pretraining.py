@@ -10,9 +10,9 @@ import time
 import torch
 
 from rawdet_hf.models.runtime import autocast, choose_precision
-from rawdet_hf.sensor.unprocessing import synthesize
 from rawdet_hf.training.optimizer import build_optimizer
 from rawdet_hf.training.pretraining.distillation import Distillation, new_student
+from rawdet_hf.training.pretraining.exposing import exposed
 from rawdet_hf.training.pretraining.options import PretrainRecipe
 from rawdet_hf.training.pretraining.teachers import TEACHERS, load_teacher
 from rawdet_hf.utils.memory import keep_freed_memory
@@ -58,7 +58,7 @@ def main():
 
     step()
     pairs = [
-        (seconds(lambda: synthesize(pictures / 255, recipe), device), seconds(step, device))
+        (seconds(lambda: exposed(pictures / 255, recipe, model.models[0].config), device), seconds(step, device))
         for _ in range(options.repeats)
     ]
     synthesis, whole = map(statistics.median, zip(*pairs, strict=True))

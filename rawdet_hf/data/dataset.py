@@ -19,15 +19,17 @@ from rawdet_hf.data.sources.base import spread
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
 from rawdet_hf.data.storage.codec import ReadBytes, checksum
 from rawdet_hf.data.storage.info import DatasetInfo, index_path, shard_path
-from rawdet_hf.data.storage.rows import Row, decode_frame, read_labels, time_of_day
+from rawdet_hf.data.storage.rows import COLOUR_COLUMNS, Row, decode_frame, read_labels, time_of_day
 from rawdet_hf.data.storage.store import Store, open_store
-from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.sensor.frame import RawFrame, holds_every_photosite
 from rawdet_hf.sensor.protocols import get_protocol
 from rawdet_hf.sensor.reading import read_picture
+from rawdet_hf.sensor.readouts import Planes, can_give, lacks_readout
 from rawdet_hf.sensor.resizing import crop_frame
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 
 _PIXEL_COLUMNS = ("checksums", "shape", "dtype", "black_level", "white_level", "is_mosaic", "cfa")
+_LATER_COLUMNS = ("fraction_bits", *COLOUR_COLUMNS)  # None in the rows of format 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,6 +79,9 @@ class FrameDataset:
             digest.update(info.config_hashes[self.config].encode())
         else:
             columns = [name for name in rows.column_names if name in _PIXEL_COLUMNS]
+            columns += [
+                name for name in _LATER_COLUMNS if name in rows.column_names and rows[name].null_count < len(rows)
+            ]
             digest.update(msgspec.msgpack.encode(rows.select(columns).to_pydict()))
         digest.update(self._places[:, 1:].tobytes())
         for frame in self.labels:
@@ -99,6 +104,29 @@ class FrameDataset:
             ):
                 found[row["sensor"] or ""].add((*row["black_level"], row["white_level"]))
         return dict(found)
+
+    def stored_planes(self) -> list[Planes]:
+        """What each sample holds, known without decoding it."""
+        if self.config == "srgb":
+            return [Planes(labels.size, False, True, 255) for labels in self.labels]
+        rows = self._index.take(self._places[:, 0]).select(["shape", "height", "width", "is_mosaic", "white_level"])
+        found = []
+        for row, labels in zip(rows.to_pylist(), self.labels, strict=True):
+            planes, size = row["shape"][1:], (row["height"], row["width"])
+            share = tuple(side * part // whole for side, part, whole in zip(planes, labels.size, size, strict=True))
+            is_whole = holds_every_photosite(planes, size, row["is_mosaic"]) and not self.info.is_demosaiced
+            found.append(Planes(share, row["is_mosaic"], is_whole, row["white_level"]))
+        return found
+
+    def gives(self, readout: str) -> bool:
+        if self.config != "raw" or can_give(self.info.readout, readout):
+            return True
+        is_pair_of_format_1 = self.info.format_version == 1 and readout == "skip"  # whose models sampled any data
+        return is_pair_of_format_1 or all(planes.is_whole for planes in self.stored_planes())
+
+    def check_gives(self, readout: str) -> None:
+        if not self.gives(readout):
+            raise lacks_readout(self._store.name, self.info.readout, readout, f"{self.info.command} SOURCE")
 
     def fingerprint(self) -> str:
         """Says in words which frames and boxes these are."""

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from rawdet_hf.frontends.settings import LogRange
-from rawdet_hf.sensor.exposures import Exposures
+from rawdet_hf.sensor.exposures import PHOTOSITES_HELP, Exposures, Photosites
 from rawdet_hf.sensor.formats.layout import LayoutOptions, SensorOptions
+from rawdet_hf.sensor.readouts import READOUT_HELP, Readout
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.kinds import Count, File, Model, Name, OptionalFile, PathLike, Several, Share, Takes, Whole
 from rawdet_hf.utils.options import Options, flag, option
@@ -23,6 +24,7 @@ DEFAULT_CONFIGS = ("raw", "log-4bit")
 # The options that decide which frames and labels a dataset holds. The dataset records them.
 CONTENT_OPTIONS = (
     "protocol", "short_side", "subsets", "threshold", "form", "limit", "shape", "cfa", "black_level", "white_level",
+    "readout",
 )  # fmt: skip
 _ONLY_FOR = {"subsets": ("rawdet7",), "threshold": ("rawdet7",), "form": ("aodraw",), "shape": ("coco", "voc")}
 _ONLY_FOR |= {"cfa": ("coco", "voc"), "black_level": ("coco", "voc", "aodraw"), "white_level": ("coco", "voc")}
@@ -34,8 +36,9 @@ class BuildOptions(Options):
         (), "raw, srgb, or CURVE-Nbit up to 8 bits (default: raw log-4bit); a folder keeps those it has"
     )
     short_side: Count | Literal["full"] | None = option(
-        None, "sample the planes down to this size (default: 800; AODRaw: its form's own size)", metavar="N|full"
+        None, "read larger frames out at this size (default: 800; AODRaw: its form's own size)", metavar="N|full"
     )
+    readout: Readout | None = option(None, f"{READOUT_HELP} (default: bin; the papers' data: skip and blend)")
     gamma: Gamma = option(None, "γ of the gamma configs, or the run that learned it", metavar="NUMBER|RUN")
     limit: Count | Literal["all"] | None = option(None, "frames of each split, spread evenly over it", metavar="N|all")
     overwrite: bool = option(False, "drop or replace prepared frames, so that the folder holds just what SOURCE does")
@@ -54,6 +57,8 @@ class BuildOptions(Options):
 
     def check(self) -> None:
         super().check()
+        if self.readout == "full" and self.short_side not in (None, "full"):
+            raise RawDetError(f"--readout=full keeps every photosite; leave out --short-side={self.short_side}")
         if not any("gamma" in name for name in self.typed_configs) and self.gamma is not None:
             raise RawDetError("--gamma applies to the gamma configs; name one, as in --configs=gamma-4bit")
 
@@ -99,6 +104,7 @@ class SimulateOptions(BuildOptions, SensorOptions, Exposures):
         "praw, nikon, sony, zurich, raod, Nbit, a file from your camera, or a name of your own with --white-level; "
         "frames take them in turn",
     )
+    photosites: Photosites = option(1, PHOTOSITES_HELP)
     seed: Whole = option(0, "seeds the colours, the exposures and the noise")
 
     @classmethod

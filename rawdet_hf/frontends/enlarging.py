@@ -7,7 +7,7 @@ of its AP, so it is replaced by linear interpolation afterwards.
 import torch
 from torch import Tensor
 
-from rawdet_hf.frontends.batch import RawBatch
+from rawdet_hf.frontends.batch import RawBatch, is_free_to_ask
 
 
 def line_counts(batch: RawBatch, axis: int) -> tuple[Tensor, Tensor]:
@@ -34,8 +34,7 @@ def interpolate_copies(pictures: Tensor, batch: RawBatch) -> Tensor:
     """What a bilinear resize of the distinct pixels gives. A frame that was not enlarged stays as it is."""
     if batch.sensor_sizes is None:
         return pictures
-    is_free_to_ask = pictures.is_cpu and not torch.compiler.is_compiling()
-    if is_free_to_ask and (batch.sensor_sizes >= batch.image_sizes).all():
+    if is_free_to_ask(pictures) and (batch.sensor_sizes >= batch.image_sizes).all():
         return pictures
     for axis in (0, 1):
         size, distinct = line_counts(batch, axis)

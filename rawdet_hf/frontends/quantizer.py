@@ -5,11 +5,15 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rawdet_hf.frontends.auto import DISPLAY_GAMMA, Reconstruction, auto_gains, sample_grid, sensor_lines
+from rawdet_hf.frontends.auto.exposure import DISPLAY_GAMMA, sample_grid
+from rawdet_hf.frontends.auto.first import FirstAuto
+from rawdet_hf.frontends.auto.reconstruction import Reconstruction
 from rawdet_hf.frontends.batch import RawBatch, group_id, inside_frames
 from rawdet_hf.frontends.curves import PaperCurve, floor_exactly
-from rawdet_hf.frontends.enlarging import interpolate_copies
+from rawdet_hf.frontends.geometry import at_picture_size, demosaiced, either, is_whole_mosaic
 from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.sensor.demosaic import interpolate
+from rawdet_hf.sensor.readouts import READOUTS
 
 TINY = 1e-20
 
@@ -28,7 +32,7 @@ class Quantizer(nn.Module):
             start = settings.gamma or (DISPLAY_GAMMA if settings.curve == "auto" else 1.0)
             self.log_gamma = nn.Parameter(torch.full((len(settings.gamma_groups),), math.log(start)))
         if settings.curve == "auto":
-            self.reconstruction = Reconstruction()
+            self.reconstruction = FirstAuto() if settings.auto_version == 1 else Reconstruction()
         self.requires_grad_(settings.learn_gamma)
 
     def gammas(self) -> dict[str, float]:
@@ -43,23 +47,21 @@ class Quantizer(nn.Module):
         return torch.where(matches.any(1, keepdim=True), matches.float(), 1 / matches.shape[1])
 
     def forward(self, batch: RawBatch) -> Tensor:
-        curve, bits = self.settings.curve, self.settings.bits
-        with torch.autocast(batch.counts.device.type, enabled=False):
-            if curve == "auto":
-                pictures = self._auto_pictures(batch)
-            elif bits is None or curve == "srgb":
-                red, green1, green2, blue = self._curve(batch).unbind(1)
-                pictures = torch.stack([red, (green1 + green2) / 2, blue], 1)
-            else:
-                pictures = self.codes(batch) / (2**bits - 1)
-        pictures = interpolate_copies(pictures, batch)
+        bits = self.settings.bits
+        levels = None if bits is None or self.settings.curve == "srgb" else 2**bits
+        planes = self._received(batch, levels)
+        if self.settings.curve == "auto":
+            whole = batch.whole_frames()
+            samples = sample_grid(planes if whole is batch else self._received(whole, levels), whole.plane_sizes)
+            pictures = self.reconstruction(planes, samples.detach(), levels, batch)
+        else:
+            pictures = self._paper_pictures(planes, levels, batch)
         return pictures if self.settings.gain == 1 else pictures * self.settings.gain
 
     def codes(self, batch: RawBatch, dithered: bool = True) -> Tensor:
         """B×3×H×W whole numbers from 0 to 2^bits − 1, in float32. Green is the floored mean of its two codes."""
         dither = self.dither(batch) if dithered and self.settings.curve == "auto" else None
-        red, green1, green2, blue = self.photosite_codes(batch, dither).unbind(1)
-        return torch.stack([red, _floor((green1 + green2) / 2), blue], 1)
+        return _three_colours(self.photosite_codes(batch, dither), floored=True)
 
     def photosite_codes(self, batch: RawBatch, dither: Tensor | None = None) -> Tensor:
         """B×4×H×W: all that leaves the sensor. Gradients pass straight through the floor."""
@@ -79,14 +81,30 @@ class Quantizer(nn.Module):
 
     def dither(self, batch: RawBatch) -> Tensor:
         """B×4×H×W: what the `auto` curve adds before the floor."""
-        return self.reconstruction.dither(sensor_lines(batch, 0), sensor_lines(batch, 1))
+        return self.reconstruction.dither(batch)
 
-    def _auto_pictures(self, batch: RawBatch) -> Tensor:
-        lines = sensor_lines(batch, 0), sensor_lines(batch, 1)
-        if self.settings.bits is None:
-            return self.reconstruction(self._curve(batch), None, *lines)
-        dither = self.reconstruction.dither(*lines)
-        return self.reconstruction(self.photosite_codes(batch, dither).sub_(dither), 2**self.settings.bits, *lines)
+    def _received(self, batch: RawBatch, levels: int | None) -> Tensor:
+        """B×4×H×W: all that the host has of the scene. Codes less any dither or, with no `levels`, values in 0–1."""
+        with torch.autocast(batch.counts.device.type, enabled=False):
+            if not levels:
+                return self._curve(batch)
+            if self.settings.curve != "auto":
+                return self.photosite_codes(batch)
+            dither = self.dither(batch)
+            return self.photosite_codes(batch, dither).sub_(dither)
+
+    def _paper_pictures(self, planes: Tensor, levels: int | None, batch: RawBatch) -> Tensor:
+        """`skip` is the paper's benchmark, which does not demosaic."""
+        top = levels - 1 if levels else 1
+
+        def by_quads() -> Tensor:
+            colours = _three_colours(planes, floored=bool(levels))
+            return at_picture_size(colours / top if levels else colours, batch)
+
+        if batch.readouts is None:
+            return by_quads()
+        demosaics = is_whole_mosaic(batch) & (batch.readouts[:, 0] != READOUTS.index("skip"))
+        return either(demosaics, lambda: demosaiced(planes, batch, _bilinear) / top, by_quads)
 
     def _curve(self, batch: RawBatch) -> Tensor:
         """B×4×H×W in 0–1, in float32."""
@@ -94,7 +112,7 @@ class Quantizer(nn.Module):
         curve = self._paper_curve(batch, counts, torch.float32)
         if self.settings.curve != "auto":
             return curve(counts)
-        gains = auto_gains(curve.unit(sample_grid(*_whole_frames(batch, counts))))
+        gains = self.reconstruction.gains(curve.unit(sample_grid(*_whole_frames(batch, counts))), batch)
         logs = (counts - curve.black).mul_(gains / curve.span).clamp_(TINY, 1.0).log_()
         assert curve.gammas is not None
         return logs.mul_(curve.gammas).exp_()  # several times faster than pow
@@ -116,11 +134,21 @@ class Quantizer(nn.Module):
 
 def _whole_frames(batch: RawBatch, counts: Tensor) -> tuple[Tensor, Tensor]:
     """The counts and sizes that statistics come from: never a tile's own."""
-    if batch.overview is None:
-        return counts, batch.image_sizes
-    return batch.overview.to(counts.dtype), batch.image_sizes.new_tensor(batch.overview.shape[-2:]).expand(
-        len(counts), 2
-    )
+    whole = batch.whole_frames()
+    return counts if whole is batch else whole.counts.to(counts.dtype), whole.plane_sizes
+
+
+def _three_colours(planes: Tensor, floored: bool) -> Tensor:
+    red, green1, green2, blue = planes.unbind(1)
+    green = (green1 + green2) / 2
+    return torch.stack([red, _floor(green) if floored else green, blue], 1)
+
+
+def _bilinear(planes: Tensor) -> Tensor:
+    """B×4×h×w of an RGGB mosaic → B×3×2h×2w."""
+    colours = planes.new_empty(len(planes), 3, 2 * planes.shape[2], 2 * planes.shape[3])
+    interpolate(planes, "RGGB", colours[:, 0], colours[:, 1], colours[:, 2])
+    return colours
 
 
 def _floor(values: Tensor, top: int | None = None) -> Tensor:

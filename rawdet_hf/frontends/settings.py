@@ -1,8 +1,9 @@
 """What defines a quantizer, apart from its learned values."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 from rawdet_hf.utils.kinds import between
@@ -10,6 +11,8 @@ from rawdet_hf.utils.kinds import between
 Curve = Literal["linear", "log", "gamma", "log-gamma", "auto", "srgb"]
 GammaMode = Literal["single", "time", "sensor"]
 LogRange = Literal["sensor", "frame"]
+AutoVersion = Literal[1, 2]
+AUTO_VERSION_HELP = "1 is the auto curve of release 0.1.0"
 TIMES_OF_DAY = ("day", "night")
 MAX_BITS = 16
 Bits = Annotated[int, between(1, MAX_BITS)]
@@ -25,11 +28,14 @@ class QuantizerSettings:
     sensors: tuple[str, ...] = ()  # those that get a γ each under gamma_mode "sensor"
     log_range: LogRange = "sensor"  # "frame" stretches the log between each frame's extremes (RAWDet-7, Eq. 2)
     gain: float = 1.0  # multiplies the output
+    auto_version: AutoVersion = 2  # 1 is what format 1 stored: grey world, and no learned reconstruction
 
     def __post_init__(self) -> None:
         for name, choices in (("curve", Curve), ("gamma_mode", GammaMode), ("log_range", LogRange)):
             if getattr(self, name) not in get_args(choices):
                 raise unknown_name(name, getattr(self, name), get_args(choices))
+        if self.auto_version not in get_args(AutoVersion):
+            raise RawDetError(f"this release has no version {self.auto_version} of the auto curve; upgrade rawdet-hf")
         if self.bits is not None and not 1 <= self.bits <= MAX_BITS:
             raise RawDetError(f"cannot quantize to {self.bits} bits; choose 1 to {MAX_BITS}, or none")
         if self.gamma is not None and not 0 < self.gamma < math.inf:
@@ -50,3 +56,8 @@ class QuantizerSettings:
     def check_has_gamma(self) -> None:
         if not self.has_gamma:
             raise RawDetError(f"the curve {self.curve} has no γ; leave out --gamma, or use --curve=gamma or log-gamma")
+
+
+def as_saved(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings in a file. Format 1 names no version of `auto`."""
+    return {"auto_version": 1, **fields} if fields.get("curve") == "auto" else dict(fields)

@@ -116,6 +116,7 @@ class Provenance(msgspec.Struct, omit_defaults=True):
     results: dict[str, Any] = {}  # in the form of metrics.json
     fields: dict[str, Any] = {}  # of the config, as they were for those results
     processor: dict[str, Any] = {}  # likewise
+    bits_per_frame: int | None = None  # that left the sensor for a training frame, on average
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Provenance":

@@ -20,6 +20,7 @@ from rawdet_hf.models.layers.folding import folded_weights
 from rawdet_hf.reports.drawing import draw_boxes
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, RAW_SUFFIXES, find_files
+from rawdet_hf.sensor.readouts import Planes
 from rawdet_hf.utils.errors import IncompleteError, RawDetError, logger, say, show
 from rawdet_hf.utils.files import MARK, write_json, write_picture
 from rawdet_hf.utils.locks import claimed
@@ -56,7 +57,8 @@ def detect(options: DetectOptions) -> list[dict[str, Any]]:
         model: A folder, a Hub id or a loaded model. A stock transformers detector is wrapped frozen.
 
     Returns:
-        For each file, its `file`, `width`, `height` and `detections`, each with a `label`, a `score` and an xyxy `box`.
+        For each file, its `file`, `width`, `height`, `readout`, `bits_per_frame` and `detections`, each with a `label`,
+        a `score` and an xyxy `box`.
 
     Raises:
         IncompleteError: After all the others, if some files cannot be read. It holds their `results`.
@@ -72,7 +74,15 @@ def detect(options: DetectOptions) -> list[dict[str, Any]]:
     drawings = _drawings(paths, options.draw) if options.draw else {}
     threshold = predictor.default_threshold if options.threshold is None else options.threshold
     output = options.json or (options.draw and options.draw / "drawings")
-    settings = output and (predictor.checksum(), threshold, options.layout, options.sensor, options.time, options.draw)
+    settings = output and (
+        predictor.checksum(),
+        threshold,
+        options.layout,
+        options.sensor,
+        options.time,
+        options.draw,
+        options.as_seen,
+    )
 
     def read(path: Path) -> RawFrame:
         return grouping(predictor.processor.read(path, **options.layout), path)
@@ -95,9 +105,14 @@ def detect(options: DetectOptions) -> list[dict[str, Any]]:
                         logger.error("%s", result)
                         continue
                     record = done[result.path] = result.record(predictor.class_names)
+                    if not predictor.processor.srgb:
+                        bits = predictor.bits_sent(result.frame.size, Planes.of(result.frame))
+                        record |= {"readout": predictor.processor.readout, "bits_per_frame": bits}
                     if used := grouping.used(result.frame):
                         record |= {"gamma": round(used[1], 4), "gamma_of": used[0]}
                         said(grouping.in_words(*used))
+                    if options.as_seen:
+                        result = result._replace(frame=predictor.seen(result.frame))
                     _show(result, record, drawings.get(result.path))
                     journal.add(record, result.path)
             may_write = True

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def evaluate_detector(options: Any) -> dict[str, Any]:
     """What `evaluate` does with a detector."""
     open_split = partial(options.open, options.split, whole_frames=bool(options.tiling))
     dataset = open_split(srgb=options.curve == "srgb")
-    predictor = load_predictor(options, options.model, dataset.info.class_names, dataset.info.protocol)
+    predictor = load_predictor(options, options.model, dataset.info.class_names, dataset.info)
     if predictor.processor.srgb and dataset.config != "srgb":
         dataset = open_split(srgb=True)
     metrics = score_dataset(predictor, dataset, predict_dataset(predictor, dataset))
@@ -51,6 +52,7 @@ def predict_dataset(
 ) -> list[Prediction]:
     """One prediction for each frame, in the dataset's classes. Each process does a share, and all get the whole."""
     check_protocol(predictor.model.config.protocol, dataset)
+    dataset.check_gives(predictor.processor.readout)
     dataset_classes = _dataset_classes(predictor.class_names, dataset.info.class_names)
     rank, processes = (accelerator.process_index, accelerator.num_processes) if accelerator else (0, 1)
     sizes = [labels.size for labels in dataset.labels]
@@ -85,6 +87,9 @@ def score_dataset(predictor: Predictor, dataset: FrameDataset, predictions: Sequ
     settings = {
         **{name: asdict(quantizer.settings)[name] for name in ("curve", "bits", "log_range")},
         "gamma": quantizer.gammas(),
+        **({"auto_version": quantizer.settings.auto_version} if quantizer.settings.curve == "auto" else {}),
+        **({} if predictor.processor.srgb else {"readout": predictor.processor.readout}),
+        "bits_per_frame": bits_per_frame(predictor, dataset),
         "protocol": info.protocol,
         "dataset": info.name,
         "build": info.build_hash,
@@ -95,6 +100,12 @@ def score_dataset(predictor: Predictor, dataset: FrameDataset, predictions: Sequ
         **predictor.settings,
     }
     return {**scores, "settings": settings}
+
+
+def bits_per_frame(predictor: Predictor, dataset: FrameDataset) -> int:
+    """What leaves the sensor, on average."""
+    frames = zip(dataset.labels, dataset.stored_planes(), strict=True)
+    return round(fmean(predictor.bits_sent(labels.size, planes) for labels, planes in frames))
 
 
 def _dataset_classes(model_names: Sequence[str], dataset_names: Sequence[str]) -> np.ndarray:

@@ -3,9 +3,10 @@
 from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import Annotated, Literal
 
-from rawdet_hf.frontends.settings import Bits, Curve, QuantizerSettings
+from rawdet_hf.frontends.settings import AUTO_VERSION_HELP, AutoVersion, Bits, Curve, QuantizerSettings
 from rawdet_hf.hub.config import check_model
 from rawdet_hf.sensor.formats.layout import LayoutOptions
+from rawdet_hf.sensor.readouts import READOUT_HELP, Readout
 from rawdet_hf.sensor.resizing import ShortSide
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.kinds import Count, Files, Limit, OptionalFile, OptionalModel, Positive, Several, Share
@@ -23,6 +24,8 @@ class QuantizerOptions(Options):
     curve: Curve | None = option(None, "default: the model's own; auto for a stock detector")
     bits: Bits | Literal["none"] | None = option(None, "default: the model's own; 8 for a stock one", metavar="N|none")
     gamma: Positive | None = option(None, "default: the model's own")
+    readout: Readout | None = option(None, f"{READOUT_HELP} (default: the model's own, else the data's, else bin)")
+    auto_version: AutoVersion | None = option(None, f"{AUTO_VERSION_HELP} (default: the model's own; else 2)")
 
     def check(self) -> None:
         super().check()
@@ -79,9 +82,12 @@ class DetectOptions(GroupOptions, LayoutOptions, PredictorOptions):
     threshold: Share | None = option(None, "the lowest score that is reported (default: 0.5, or 0.3 for OWL)")
     json: OptionalFile = option(None, "write the boxes to this file")
     draw: OptionalFile = option(None, "write a picture of each frame with its boxes to this folder", metavar="DIR")
+    as_seen: bool = option(False, "draw on the picture that the detector saw, after the quantizer")
 
     def check(self) -> None:
         super().check()
+        if self.as_seen and not self.draw:
+            raise RawDetError("--as-seen chooses the picture that is drawn on; name a folder after --draw")
         check_json_target(self.json, "detect")
         if self.draw and self.draw.exists() and not self.draw.is_dir():
             raise RawDetError(f"{self.draw} is a file; name a folder after --draw")

@@ -49,9 +49,9 @@ class NamedModel:
 class RawObjectDetectionPipeline(Publishable, Pipeline):
     """Takes paths, frames or `raw` rows, and answers as `object-detection` does, in the full-size picture's pixels.
 
-    A stock detector is wrapped frozen. `curve`, `bits`, `gamma`, `classes`, `max_detections` and `precision` are set
-    when the pipeline is made; `threshold`, `short_side`, `sensor`, `time`, `tile` with its size and overlap, and a
-    headerless file's layout also in a call.
+    A stock detector is wrapped frozen. `curve`, `bits`, `gamma`, `readout`, `classes`, `max_detections` and
+    `precision` are set when the pipeline is made; `threshold`, `short_side`, `sensor`, `time`, `tile` with its size
+    and overlap, and a headerless file's layout also in a call.
     """
 
     _load_image_processor = True

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from inspect import signature
 
+import numpy as np
 import torch
 from xxhash import xxh3_64_hexdigest
 
-from rawdet_hf.data.collate import batch_frames
+from rawdet_hf.data.collate import batch_frames, raw_batch
+from rawdet_hf.data.storage.info import DatasetInfo
 from rawdet_hf.evaluation.predictions import Prediction
 from rawdet_hf.hub.config import class_names_of
 from rawdet_hf.inference.options import PredictorOptions, QuantizerOptions
@@ -20,6 +22,7 @@ from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.models.saving.provenance import deciding_fields, weights_checksum
 from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.sensor.readouts import Planes
 from rawdet_hf.utils.errors import logger, worded
 from rawdet_hf.utils.memory import LESS_MEMORY, Halving, naming_memory
 from rawdet_hf.utils.options import choose_device
@@ -65,6 +68,18 @@ class Predictor:
         """The model gives no more boxes than this, so the frame may hold more objects."""
         return len(found.scores) >= self.model.config.max_detections
 
+    def bits_sent(self, size: tuple[int, int], planes: Planes) -> int:
+        """What leaves the sensor for one frame of this full size."""
+        return self.processor.bits_sent(size, planes, self.model.quantizer.settings.bits)
+
+    def seen(self, frame: RawFrame) -> RawFrame:
+        """The picture that the detector gets of the whole frame, after the quantizer and any ISP."""
+        fitted, model = self.processor.fit(frame), self.model
+        with torch.no_grad(), autocast(model.device, self.precision), _evaluating(model):
+            picture = model.pictures(raw_batch([fitted], model.device))[-1][0]
+        planes = (picture[[0, 1, 1, 2]].clamp(0, 1) * 255).round().byte().cpu().numpy()
+        return RawFrame(planes, np.zeros(4), 255, frame.size, is_mosaic=False, is_srgb=True)
+
     def tiled(self, tiling: tuple[int, int] | None) -> "Predictor":
         from rawdet_hf.inference.tiling import TiledPredictor
 
@@ -89,7 +104,7 @@ class Predictor:
         self, frames: Sequence[RawFrame], threshold: float, whole: RawFrame | None
     ) -> list[Prediction]:
         device = self.model.device
-        inputs = {name: tensor.to(device) for name, tensor in batch_frames(frames, self.processor.size_divisor).items()}
+        inputs = {name: tensor.to(device) for name, tensor in self.processor.batch(frames).items()}
         if whole is not None:
             inputs["overview"] = batch_frames([whole], 1)["pixel_values"].to(device).expand(len(frames), -1, -1, -1)
         with autocast(device, self.precision), _evaluating(self.model):
@@ -122,11 +137,12 @@ def load_predictor(
     options: PredictorOptions,
     source: str | None,
     class_names: Sequence[str] | None = None,
-    protocol: str = "calibrated",
+    data: DatasetInfo | None = None,
 ) -> Predictor:
     """A loaded model that is on an accelerator runs there, unless the options name a device."""
     device = choose_device(options.device)
-    model, processor = load_detector(source or DEFAULT_BASE_MODEL, class_names, protocol)
+    protocol, readout = (data.protocol, data.readout) if data else ("calibrated", None)
+    model, processor = load_detector(source or DEFAULT_BASE_MODEL, class_names, protocol, readout)
     processor = reconfigure(model, processor, options.short_side, **options.values_of(QuantizerOptions))
     model.config.max_detections = options.max_detections or model.config.max_detections
     if options.device or model.device.type == "cpu":

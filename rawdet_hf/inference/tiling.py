@@ -15,6 +15,7 @@ from rawdet_hf.inference.options import TILE_OVERLAP, TILE_SIDE
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.ops.boxes import iou
 from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.sensor.readouts import Planes
 from rawdet_hf.sensor.resizing import crop_frame
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.threads import default_workers, prefetched
@@ -119,6 +120,15 @@ class TiledPredictor(Predictor):
     def is_full(self, found: Prediction) -> bool:
         return id(found.scores) in self._full
 
+    def bits_sent(self, size: tuple[int, int], planes: Planes) -> int:
+        """Each tile is read out, and so is the whole frame. Under `full`, the host cuts the tiles from the codes."""
+        windows, whole = self.windows(size), self.plain.bits_sent(size, planes)
+        if len(windows) == 1 or self.processor.readout == "full":
+            return whole
+        tile = windows[0][2:]
+        share = [side * part // full for side, part, full in zip(planes.size, tile, size, strict=True)]
+        return whole + len(windows) * self.plain.bits_sent(tile, planes._replace(size=share))
+
     def fit(self, frame: RawFrame) -> RawFrame:
         return frame
 
@@ -157,7 +167,7 @@ class TiledPredictor(Predictor):
             for (top, left, height, width), tile in zip(windows, found, strict=True)
         ]
         border = np.concatenate([views[0].window[:2], views[-1].window[2:]])  # an odd last row or column is in no tile
-        half_pixel = frame.size[0] / whole.planes.shape[1] / 2
+        half_pixel = frame.size[0] / whole.input_size[0] / 2
         joined = join_views(views, View(border, self.plain([whole], lowest)[0], half_pixel), self.overlap)
         return self._noted(_above(joined, threshold), *(_above(tile, threshold) for tile in found))
 

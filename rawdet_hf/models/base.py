@@ -16,7 +16,7 @@ from rawdet_hf.frontends.batch import RawBatch, group_id
 from rawdet_hf.frontends.isp import ISPS
 from rawdet_hf.frontends.isp.base import run_isp
 from rawdet_hf.frontends.quantizer import Quantizer
-from rawdet_hf.frontends.settings import QuantizerSettings
+from rawdet_hf.frontends.settings import QuantizerSettings, as_saved
 from rawdet_hf.hub.config import Provenance
 from rawdet_hf.hub.sensors import Sensor
 from rawdet_hf.models.config_fields import checked_field, field_types
@@ -76,7 +76,15 @@ class RawInputConfig(Publishable, PreTrainedConfig):
         for name, hint in (field_types(cls) | parts).items():
             if name in config_dict:
                 checked_field(name, config_dict[name], hint, CONFIG_NAME)
+        if config_dict.get("quantizer"):
+            config_dict = config_dict | {"quantizer": as_saved(config_dict["quantizer"])}
         return super().from_dict(config_dict, **kwargs)
+
+    def to_dict(self) -> dict[str, Any]:
+        values = super().to_dict()
+        if isinstance(values.get("quantizer"), dict) and values["quantizer"].get("curve") == "auto":
+            values["quantizer"].setdefault("auto_version", QuantizerSettings.auto_version)  # or it would be read as 1
+        return values
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
@@ -185,11 +193,15 @@ class RawInputModel(PublishableModel, PreTrainedModel):
                 if name in names:
                     self.get_parameter_or_buffer(name).copy_(value)
 
+    def pictures(self, batch: RawBatch) -> list[Tensor]:
+        """B×3×H×W in about 0–1. The last is what the backbone sees, after those of an ISP's earlier stages."""
+        return [self.quantizer(batch)] if self.isp is None else run_isp(self.isp, self.quantizer, batch)
+
     def images(self, batch: RawBatch) -> Tensor:
         """B×3×H×W, quantized and normalised, and 0 on the padding. An ISP's earlier pictures may follow the three."""
         if batch.black_level.dtype in HALF or batch.white_level.dtype in HALF:
             raise RawDetError("half precision rounds the black and white levels; cast the model only, not its inputs")
-        *earlier, pictures = [self.quantizer(batch)] if self.isp is None else run_isp(self.isp, self.quantizer, batch)
+        *earlier, pictures = self.pictures(batch)
         colours = zip(pictures.unbind(1), self.config.image_mean, self.config.image_std, strict=True)
         inside = batch.inside()[:, 0]
         # Not a product: on the padding, a layer norm's gradient can overflow fp16, and ∞ · 0 would reach γ.
@@ -223,9 +235,23 @@ class RawDetector(RawInputModel):
         labels: Tensor | None = None,
         overview: Tensor | None = None,
         sensor_sizes: Tensor | None = None,
+        readouts: Tensor | None = None,
+        colour: Tensor | None = None,
+        pixel_mask: Tensor | None = None,
     ) -> RawDetectorOutput:
         """Takes the processor's output. `labels` is B×G×5: xyxy and the class, which is −1 on padding."""
-        batch = RawBatch(pixel_values, black_level, white_level, image_sizes, groups, overview, sensor_sizes)
+        batch = RawBatch(
+            pixel_values,
+            black_level,
+            white_level,
+            image_sizes,
+            groups,
+            overview,
+            sensor_sizes,
+            readouts,
+            colour,
+            pixel_mask,
+        )
         targets = None if labels is None else Targets(labels[..., :4], labels[..., 4].long())
         losses, found = self.detect(self.images(batch), image_sizes, targets, labels is None or not self.training)
         outputs: dict[str, Any] = {}
@@ -245,15 +271,16 @@ def change_quantizer(model: Any, **changes: Any) -> None:
     settings = replace(settings, **changes)
     if "gamma" in changes:
         settings.check_has_gamma()
-    set_quantizer(model, settings, keep_learned="gamma" not in changes)
+    set_quantizer(model, settings, keep_gamma="gamma" not in changes)
 
 
-def set_quantizer(model: Any, settings: QuantizerSettings, keep_learned: bool) -> None:
-    """What was learned is kept only under the same curve. A new group's γ is the one that its frames had before."""
+def set_quantizer(model: Any, settings: QuantizerSettings, keep_gamma: bool) -> None:
+    """What was learned is kept under the same curve only. A new group's γ is the one that its frames had before."""
     old, new = model.quantizer, Quantizer(settings).to(model.device).train(model.training)
-    if keep_learned and old.settings.curve == settings.curve and settings.has_gamma:
+    is_same_curve = old.settings.curve == settings.curve and old.state_dict().keys() == new.state_dict().keys()
+    if is_same_curve and settings.has_gamma:
         ids = torch.tensor([[group_id(name)] * 2 for name in settings.gamma_groups], device=model.device)
         is_same = old.settings.gamma_groups == settings.gamma_groups
         gammas = old.log_gamma if is_same else (old.gamma_shares(ids) * old.log_gamma).sum(1)
-        new.load_state_dict(old.state_dict() | {"log_gamma": gammas})
+        new.load_state_dict(old.state_dict() | {"log_gamma": gammas if keep_gamma else new.log_gamma})
     model.quantizer, model.config.quantizer = new, asdict(settings)

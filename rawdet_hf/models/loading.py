@@ -15,6 +15,7 @@ from rawdet_hf.models import auto  # noqa: F401  (registers our configs)
 from rawdet_hf.models.base import RawDetector, RawDetectorConfig, borrowed, change_quantizer, load_every_weight
 from rawdet_hf.models.frozen.detector import FrozenDetector
 from rawdet_hf.models.processing import RawDetImageProcessor
+from rawdet_hf.sensor.readouts import Readout
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.kinds import Loaded
 
@@ -50,10 +51,14 @@ def naming_damage(source: str | Path, remedy: str = "copy or download it again")
 
 
 def load_detector(
-    source: str | Path, class_names: Sequence[str] | None = None, protocol: str = "calibrated"
+    source: str | Path,
+    class_names: Sequence[str] | None = None,
+    protocol: str = "calibrated",
+    readout: Readout | None = None,
 ) -> tuple[RawDetector, RawDetImageProcessor]:
+    """`protocol` and `readout` are the data's, for a model that has none of its own."""
     model = load_model(source, class_names, protocol)
-    return model, load_processor(source, model)
+    return model, load_processor(source, model, readout)
 
 
 def load_model(source: str | Path, class_names: Sequence[str] | None, protocol: str) -> Any:
@@ -73,26 +78,32 @@ def load_model(source: str | Path, class_names: Sequence[str] | None, protocol: 
     return model.float().eval()
 
 
-def load_processor(source: str | Path, model: RawDetector) -> RawDetImageProcessor:
+def load_processor(source: str | Path, model: RawDetector, readout: Readout | None = None) -> RawDetImageProcessor:
     """A loaded model has that of the folder that it came from, and one that was built in Python the default."""
     config, name = model.config, source.model.name_or_path if isinstance(source, Loaded) else source
     if not (name and isinstance(read_config(source), RawDetectorConfig)):
-        return default_processor(model)
+        return default_processor(model, readout)
     with naming_damage(name, f"it needs the {PROCESSOR_FILE} that its processor saves, in UTF-8"):
         return RawDetImageProcessor.from_pretrained(name).changed(num_labels=config.num_labels)
 
 
-def default_processor(model: RawDetector) -> RawDetImageProcessor:
+def default_processor(model: RawDetector, readout: Readout | None = None) -> RawDetImageProcessor:
     config, divisor = model.config, 1 if isinstance(model, FrozenDetector) else 32
-    return RawDetImageProcessor(size_divisor=divisor, protocol=config.protocol, num_labels=config.num_labels)
+    return RawDetImageProcessor(
+        size_divisor=divisor, protocol=config.protocol, num_labels=config.num_labels, readout=readout
+    )
 
 
 def reconfigure(
-    model: RawDetector, processor: RawDetImageProcessor, short_side: int | None = None, **changes: Any
+    model: RawDetector,
+    processor: RawDetImageProcessor,
+    short_side: int | None = None,
+    readout: str | None = None,
+    **changes: Any,
 ) -> RawDetImageProcessor:
     """Changes the quantizer settings that are not None (`bits="none"` unquantizes); gives a processor to match."""
     changes = {name: None if value == "none" else value for name, value in changes.items() if value is not None}
     if changes:
         change_quantizer(model, **changes)
-    processor = processor.changed(srgb=model.quantizer.settings.curve == "srgb")
+    processor = processor.changed(srgb=model.quantizer.settings.curve == "srgb", readout=readout)
     return processor if short_side is None else processor.changed(short_side=short_side)

@@ -1,5 +1,6 @@
 """The processor: files or frames in, a model's inputs out, and its boxes back to the picture."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,10 +17,23 @@ from rawdet_hf.hub.config import PROCESSOR_FILE
 from rawdet_hf.models.config_fields import checked_field
 from rawdet_hf.models.saving.mixins import PublishableProcessor
 from rawdet_hf.ops.boxes import clip, extents
-from rawdet_hf.sensor.demosaic import demosaic, demosaic_resized
+from rawdet_hf.sensor.demosaic import demosaic
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.protocols import Protocol, get_protocol
 from rawdet_hf.sensor.reading import read_frame, read_picture
+from rawdet_hf.sensor.readouts import (
+    READOUT_SETTINGS,
+    Planes,
+    Readout,
+    can_give,
+    code_count,
+    code_depth,
+    default_readout,
+    lacks_readout,
+    overridden,
+    read_out,
+    settled,
+)
 from rawdet_hf.sensor.resizing import SHORT_SIDES, Resample, fitted_size, resize_frame
 from rawdet_hf.utils.errors import RawDetError
 
@@ -31,6 +45,7 @@ class _Settings(TypedDict, total=False):
 
     short_side: int
     max_long_side: int
+    readout: Readout
     resample: Resample
     size_divisor: int
 
@@ -46,19 +61,23 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
     """Sizes and pads sensor counts. It applies no curve: the quantizer belongs to the model."""
 
     valid_kwargs = _Settings
-    model_input_names = ("pixel_values", "black_level", "white_level", "image_sizes", "sensor_sizes", "groups")
+    model_input_names = (
+        "pixel_values", "black_level", "white_level", "image_sizes", "sensor_sizes", "groups", "readouts", "colour",
+        "pixel_mask",
+    )  # fmt: skip
 
     def __init__(
         self,
         short_side: int = 800,
         max_long_side: int = 1333,
-        resample: Resample = "nearest",  # nearest commutes with any curve
+        resample: Resample | None = None,  # this and the next two say how the readout `blend` blends
         resample_gamma: float = 1.0,  # blends counts to this power, for weights that saw a curve before the resize
-        demosaic: bool = False,
+        demosaic: bool | None = None,
         srgb: bool = False,  # the model takes finished pictures
         size_divisor: int = 32,
         protocol: str = "calibrated",
         num_labels: int | None = None,
+        readout: Readout | None = None,  # by default bin, or skip under the protocol "published"
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -72,9 +91,9 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
             )
         self.short_side = short_side
         self.max_long_side = max_long_side
-        self.resample = resample
+        given = settled({"readout": readout, "resample": resample, "demosaic": demosaic})
+        self.readout, self.resample, self.demosaic = (given or settled({"readout": default_readout(protocol)})).values()
         self.resample_gamma = resample_gamma
-        self.demosaic = demosaic
         self.srgb = srgb
         self.size_divisor = size_divisor
         self.protocol = protocol
@@ -88,13 +107,14 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
         # The saved limit on the long side would undo a larger `short_side` given to `from_pretrained`.
         if "short_side" in kwargs and "max_long_side" not in kwargs:
             kwargs["max_long_side"] = cls(**image_processor_dict).changed(short_side=kwargs["short_side"]).max_long_side
-        return super().from_dict(image_processor_dict, **kwargs)
+        given = {name: kwargs.pop(name) for name in READOUT_SETTINGS if name in kwargs}
+        return super().from_dict(overridden(image_processor_dict, given), **kwargs)
 
     def changed(self, **settings: Any) -> Self:
         """A copy with other settings. The limit on the long side follows a new short side."""
         if "short_side" in settings:
             settings.setdefault("max_long_side", round(self.max_long_side * settings["short_side"] / self.short_side))
-        return type(self)(**{**vars(self), **settings})
+        return type(self)(**overridden(vars(self), settings))
 
     def read(self, image: FrameLike, **layout: Any) -> RawFrame:
         """A frame from a path, a dataset row or a frame. `layout` is `read_raw`'s, for headerless files."""
@@ -118,6 +138,8 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
             source = f"{image}: " if isinstance(image, str | os.PathLike) else ""
             remedy = "a RAW curve" if self.srgb else "--curve=srgb"
             raise RawDetError(f"{source}the model takes {kinds[self.srgb]}, not {kinds[frame.is_srgb]}; use {remedy}")
+        if not can_give(frame.readout, self.readout) and frame.is_mosaic and not frame.is_whole:
+            raise lacks_readout("the frame", frame.readout, self.readout)
         if not self.srgb and frame.protocol != self.protocol:
             raise RawDetError(
                 f"the frame was read under protocol {frame.protocol!r} and the model needs {self.protocol!r}; "
@@ -126,21 +148,36 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
         return frame
 
     def fit(self, frame: RawFrame, short_side: int | None = None) -> RawFrame:
-        """The frame with planes of the size that the model takes."""
+        """The frame, read out for a picture of the size that the model takes."""
         size = fitted_size(frame.size, short_side or self.short_side, self.max_long_side)
         if frame.is_srgb:
             return resize_frame(frame, size, "bilinear")
-        # Planes that were sampled down are no longer neighbouring photosites.
-        if self.demosaic and frame.is_mosaic and 2 * frame.planes.shape[1] >= frame.size[0] - 1:
-            if (self.resample, self.resample_gamma) == ("bilinear", 1):
-                return demosaic_resized(frame, size)
-            frame = demosaic(frame)
+        if self.readout == "blend" and (self.resample, self.demosaic, self.resample_gamma) != ("bilinear", True, 1):
+            return replace(self._blended(frame, size), readout="blend")
+        return self._as_published(read_out(frame, size, self.readout))
+
+    def batch(self, frames: Sequence[RawFrame]) -> dict[str, Tensor]:
+        """A model's inputs, from frames that were fitted."""
+        return batch_frames(frames, self.size_divisor, masks=self.readout == "full" and not self.srgb)
+
+    def bits_sent(self, size: tuple[int, int], planes: Planes, bits: int | None) -> int:
+        """What leaves the sensor for a frame of this full size, at the quantizer's depth."""
+        picture = fitted_size(size, self.short_side, self.max_long_side)
+        if self.srgb:
+            return 24 * math.prod(picture)
+        return code_count(planes, picture, self.readout) * code_depth(bits, planes.white_level)
+
+    def _blended(self, frame: RawFrame, size: tuple[int, int]) -> RawFrame:
+        frame = demosaic(frame) if self.demosaic and frame.is_whole else frame
         if self.resample_gamma == 1:
-            frame = resize_frame(frame, size, self.resample)
-            return replace(frame, sampling=None) if get_protocol(self.protocol).keeps_copies else frame
+            return self._as_published(resize_frame(frame, size, self.resample))
         curved = replace(frame, planes=np.power(frame.planes, self.resample_gamma, dtype=np.float32))
         curved = resize_frame(curved, size, self.resample)
         return replace(curved, planes=curved.planes ** (1 / self.resample_gamma))
+
+    def _as_published(self, frame: RawFrame) -> RawFrame:
+        keeps_copies = get_protocol(self.protocol).keeps_copies and self.readout in ("skip", "blend")
+        return replace(frame, sampling=None) if keeps_copies else frame
 
     def preprocess(
         self,
@@ -158,7 +195,7 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
         frames = [self.fit(self.read(image)) for image in listed]
         if not frames:
             raise RawDetError("`images` is empty; pass at least one frame")
-        inputs = batch_frames(frames, self.size_divisor)
+        inputs = self.batch(frames)
         if annotations is not None:
             records = [annotations] if isinstance(annotations, Mapping) else annotations
             if len(records) != len(frames):

@@ -19,7 +19,16 @@ from rawdet_hf.utils.options import Options, command, option
 from rawdet_hf.utils.replacing import check_target
 
 SCORES = ("AP", "AP50", "AP75")
-_IMPLIED = ("detector", "backbone", "recipe", "epochs", "gamma", "build")  # by other columns, as checksums are
+_IMPLIED = (
+    "detector",
+    "backbone",
+    "recipe",
+    "epochs",
+    "gamma",
+    "build",
+    "resample",
+    "demosaic",
+)  # by other columns, as checksums are
 TableRow = dict[str, Any]
 _Score = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
@@ -145,6 +154,7 @@ def _read_result(path: Path) -> ComparedRun:
         "curve": settings.get("curve"),
         "bits": 8 if settings.get("curve") == "srgb" else settings.get("bits"),
         "γ": settings.get("gamma"),
+        "readout": settings.get("readout"),
         **{name.replace("_", " "): settings.get(name) for name in ("short_side", "steps", "protocol", "dataset")},
         "split": settings.get("split"),
         "frames": metrics.images,

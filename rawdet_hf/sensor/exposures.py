@@ -10,6 +10,8 @@ from rawdet_hf.utils.options import Options, option
 FULL_SCALE = 2**16 - 1
 Brightness = Annotated[float, Limit(lambda mean: 0 < mean <= FULL_SCALE, f"choose above 0 and up to {FULL_SCALE}")]
 Noise = Annotated[float, between(0, 100)]
+Photosites = Annotated[int, between(1, 16)]
+PHOTOSITES_HELP = "photosites along the side of a picture's pixel; 5 makes 24 MP of 800×1200"
 
 
 @dataclass(kw_only=True)

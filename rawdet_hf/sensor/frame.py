@@ -1,5 +1,6 @@
 """One exposure, as sensor counts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,9 +25,27 @@ class RawFrame:
     time_of_day: str | None = None  # "day" or "night"
     sampling: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # the planes' size before and after "nearest"
     cfa: str = "RGGB"  # a mosaic's upright top-left quad, in reading order; the first green plane shares red's rows
+    white_balance: np.ndarray | None = None  # the gains of red, green and blue that the file states
+    colour_matrix: np.ndarray | None = None  # 3×3, from balanced colours to linear sRGB
+    readout: str = "full"  # what made the planes of the sensor's photosites
+    fraction_bits: int = 0  # float planes that are to be stored hold multiples of 2 to the minus this
+    picture_size: tuple[int, int] | None = None  # what a model averages the planes to, if it reads them all
+
+    @property
+    def input_size(self) -> tuple[int, ...]:
+        """Of the picture that a model makes of it."""
+        return self.picture_size or self.planes.shape[1:]
+
+    @property
+    def is_whole(self) -> bool:
+        return holds_every_photosite(self.distinct_size, self.size, self.is_mosaic)
 
     @property
     def distinct_size(self) -> tuple[int, ...]:
         """The planes' height and width, less the rows and columns that are copies made by enlarging."""
         size = self.planes.shape[1:]
         return tuple(map(min, *self.sampling)) if self.sampling and self.sampling[1] == size else size
+
+
+def holds_every_photosite(planes: Sequence[int], size: Sequence[int], is_mosaic: bool) -> bool:
+    return tuple(planes) == tuple(side // (2 if is_mosaic else 1) for side in size)

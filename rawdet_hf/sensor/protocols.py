@@ -18,6 +18,7 @@ class Protocol:
     ignores_orientation: bool = False  # the frame is turned only where the caller gives an orientation
     assumes_rggb: bool = False  # the frame is split as RGGB after any turn, whatever its filter
     keeps_copies: bool = False  # an enlarged frame reaches the detector as a staircase of copied pixels
+    skips_photosites: bool = False  # the default readout is `skip`
     zurich_order: str = "RGGB"  # RAWDet-7's Zurich frames are split by this order
 
     # Labels
@@ -35,7 +36,13 @@ class Protocol:
 CALIBRATED = Protocol("calibrated")
 _BOTH = Protocol("published", ignores_levels=True, ignores_orientation=True, assumes_rggb=True, drops_empty_frames=True)
 PUBLISHED = replace(
-    _BOTH, keeps_margins=True, keeps_copies=True, zurich_order="RGBG", ignores_border=True, excludes_threshold=True
+    _BOTH,
+    keeps_margins=True,
+    keeps_copies=True,
+    skips_photosites=True,
+    zurich_order="RGBG",
+    ignores_border=True,
+    excludes_threshold=True,
 )
 PUBLISHED_AODRAW = replace(
     _BOTH,

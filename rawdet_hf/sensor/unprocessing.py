@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rawdet_hf.sensor.bayer import photosites
-from rawdet_hf.sensor.demosaic import interpolate
+from rawdet_hf.sensor.colour import RGB_TO_XYZ
 from rawdet_hf.sensor.exposures import FULL_SCALE, Exposures
 
 _XYZ_TO_CAMERAS = (
@@ -20,7 +20,6 @@ _XYZ_TO_CAMERAS = (
     ((0.838, -0.263, -0.0639), (-0.2887, 1.0725, 0.2496), (-0.0627, 0.1427, 0.5438)),
     ((0.6596, -0.2079, -0.0562), (-0.4782, 1.3016, 0.1933), (-0.097, 0.1581, 0.5181)),
 )
-_RGB_TO_XYZ = ((0.4124564, 0.3575761, 0.1804375), (0.2126729, 0.7151522, 0.072175), (0.0193339, 0.119192, 0.9503041))
 _PLANE_COLOURS = (0, 1, 1, 2)
 
 
@@ -33,6 +32,11 @@ class Capture:
     brightness: Tensor  # B: the mean signal, as a share of full scale
     shot: Tensor  # B: the noise has variance shot·signal + read, on the same scale
     read: Tensor  # B
+
+    def stated_colour(self) -> Tensor:
+        """B×4×3: the white balance above the matrix to sRGB, as the camera's files would state them."""
+        balance = self.gains[:, 1:2] / self.gains
+        return torch.cat([balance[:, None], torch.linalg.inv_ex(self.colour_matrix).inverse], 1)
 
 
 def draw_capture(
@@ -74,18 +78,11 @@ def unprocess(
     return signal.mul_(white_level - black_level).add_(black_level).round_().clamp_(0, white_level)
 
 
-def synthesize(
-    pictures: Tensor, exposures: Exposures, demosaic: bool = True, generator: torch.Generator | None = None
-) -> Tensor:
-    """B×3×H×W sRGB in 0–1, of even size → B×4×H×W 16-bit counts, as a detector's processor would give them."""
-    capture = draw_capture(len(pictures), exposures, pictures.device, generator)
-    planes = unprocess(pictures, capture, cfa="RGGB" if demosaic else None, generator=generator)
-    if not demosaic:
-        return planes
-    counts = planes.new_empty(len(pictures), 4, *pictures.shape[2:])
-    interpolate(planes, "RGGB", counts[:, 0], counts[:, 1], counts[:, 3])
-    counts[:, 2] = counts[:, 1]
-    return counts
+def enlarged(pictures: Tensor, photosites: int) -> Tensor:
+    """B×3×H×W, with `photosites` along the side of each pixel."""
+    if photosites == 1:
+        return pictures
+    return torch.nn.functional.interpolate(pictures.float(), scale_factor=photosites, mode="bicubic").clamp_(0, 1)
 
 
 def _camera_colours(pictures: Tensor, capture: Capture) -> Tensor:
@@ -112,7 +109,7 @@ def _planes(colours: Tensor, cfa: str | None) -> Tensor:
 
 @cache
 def _rgb_to_cameras(device: torch.device) -> Tensor:
-    matrices = torch.tensor(_XYZ_TO_CAMERAS, dtype=torch.float64) @ torch.tensor(_RGB_TO_XYZ, dtype=torch.float64)
+    matrices = torch.tensor(_XYZ_TO_CAMERAS, dtype=torch.float64) @ torch.tensor(RGB_TO_XYZ, dtype=torch.float64)
     return matrices.float().to(device)
 
 

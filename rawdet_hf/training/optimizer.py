@@ -16,6 +16,7 @@ from rawdet_hf.utils.errors import RawDetError
 AUTO_RATE_SHARE = 0.2  # `auto` starts near its best, and wanders off at a rate that takes γ from 1 to 0.25
 NORMS = (nn.LayerNorm, nn.GroupNorm, nn.modules.batchnorm._BatchNorm)
 ISP_ADAMW_RATE = 1e-3  # a frozen recipe's rate suits γ, and would wreck a network
+RECONSTRUCTION_RATE = 2e-5  # it is trained already, and a detector's gradient is far noisier than its own loss's
 
 
 def build_optimizer(model: nn.Module, options: Optimization) -> torch.optim.Optimizer:
@@ -34,7 +35,10 @@ def build_optimizer(model: nn.Module, options: Optimization) -> torch.optim.Opti
     for name, weight in weights.items():
         is_norm = id(weight) in in_norms or "position_bias_table" in name
         exempt = {"nothing": False, "norms": is_norm, "vectors": is_norm or weight.ndim <= 1}[options.no_decay]
-        if name.startswith("quantizer."):
+        if name.startswith("quantizer.reconstruction.network."):
+            scale = next((scale for key, scale in options.rate_scales.items() if key in name), 1.0)
+            members[scale * min(options.learning_rate, RECONSTRUCTION_RATE), 0.0].append(weight)
+        elif name.startswith("quantizer."):
             members[options.gamma_learning_rate or options.learning_rate * quantizer_share, 0.0].append(weight)
         elif name.startswith("isp."):
             default = min(options.learning_rate, ISP_ADAMW_RATE if options.optimizer == "adamw" else math.inf)

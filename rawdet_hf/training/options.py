@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, MISSING, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from rawdet_hf.data.options import DataOptions
-from rawdet_hf.frontends.settings import Bits, Curve, GammaMode, LogRange
+from rawdet_hf.frontends.settings import AUTO_VERSION_HELP, AutoVersion, Bits, Curve, GammaMode, LogRange
 from rawdet_hf.hub.config import DETECTOR_TITLES, check_model
-from rawdet_hf.sensor.resizing import ShortSide
+from rawdet_hf.sensor.readouts import READOUT_HELP, Readout, settled
+from rawdet_hf.sensor.resizing import Resample, ShortSide
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 from rawdet_hf.utils.files import check_writable
 from rawdet_hf.utils.kinds import (
@@ -80,7 +82,17 @@ class RunOptions(DeviceOptions):
         """They override their recipe."""
         from rawdet_hf.training.recipes import recipe_values
 
-        return super().from_values(recipe_values(values["recipe"], values, cls) if "recipe" in values else values)
+        if "recipe" not in values:
+            return super().from_values(values)
+        stated: set[str] = set()
+        options = super().from_values(recipe_values(values["recipe"], values, cls, stated))
+        vars(options)["stated"] = stated
+        return options
+
+    @cached_property
+    def stated(self) -> set[str]:
+        """The options that the user, the model or a stopped run has set, as against a built-in recipe."""
+        return set(vars(self))
 
     def check(self) -> None:
         super().check()
@@ -110,13 +122,15 @@ class Recipe(Optimization):
     gamma_mode: GammaMode = option("single", "one γ, one for day and one for night, or one for each sensor")
     probe: bool = option(False, "fit a frozen detector's quantizer from two forward passes, not a backward one")
     log_range: LogRange = option("sensor", "stretch the log over the sensor's range or over each frame's")
+    auto_version: AutoVersion = option(2, AUTO_VERSION_HELP)
     isp: Literal["raod", "raw-adapter"] | None = option(None, "a trainable ISP between the curve and the detector")
 
     short_side: ShortSide = option(800, "frames are resized to this")
     max_aspect: Positive = option(1.66625, "the long side is at most this many short sides")
     min_scale: Fraction = option(1.0, "each step draws a size from this share of --short-side upwards")
-    resample: Literal["nearest", "bilinear", "area"] = option("nearest", "how counts are resized")
-    demosaic: bool = option(False, "demosaic full-size mosaics before resizing")
+    readout: Readout | None = option(None, f"{READOUT_HELP} (default: the model's or the recipe's, else the data's)")
+    resample: Resample | None = option(None, "how the readout blend resizes counts (default: bilinear)")
+    demosaic: bool | None = option(None, "whether it demosaics them first (default: it does)")
     flip: Share = option(0.0, "the chance of a horizontal flip")
     mosaic: Share = option(0.0, "the chance that four frames are joined into one")
     mixup: Share = option(0.0, "the chance that a second frame is exposed over the first")
@@ -127,6 +141,10 @@ class Recipe(Optimization):
     keep_empty: bool = option(False, "train on frames that have no box")
     holdout: Share = option(0.0, "the share of train that is held out to choose OUT/best")
     validations: Count = option(10, "how often in the run the held-out frames are scored")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self).update(settled(vars(self)))
 
     @property
     def short_sides(self) -> tuple[int, ...]:

@@ -64,6 +64,7 @@ def _write_pages(
         command="train" if hasattr(model, "detect") else "pretrain",
         base_model=_base_model(model, settings, starts),
         data=data,
+        bits_per_frame=run.bits_per_frame,
         processor=peek_processor(str(run.path)),
         settings=without_paths({name: value for name, value in settings.items() if name not in RECORDS}),
     )

@@ -9,7 +9,9 @@ from typing import Any
 
 import yaml
 
+from rawdet_hf.frontends.settings import as_saved
 from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
+from rawdet_hf.sensor.readouts import READOUT_SETTINGS, overridden, settled
 from rawdet_hf.training.model_input import OF_ONE_CURVE, with_model_input
 from rawdet_hf.training.options import Recipe
 from rawdet_hf.utils.errors import RawDetError, say, show, unknown_name
@@ -18,7 +20,8 @@ from rawdet_hf.utils.options import Options, command, convert_values, flag, opti
 
 MAX_FILE_BYTES = 1_000_000
 RECORDS = ("training_data", "training_pixels", "starting_weights")  # what a run notes beside its settings
-INPUT_OPTIONS = ("curve", "bits", "gamma", "log_range")
+INPUT_OPTIONS = ("curve", "bits", "gamma", "log_range", "auto_version")
+STARTED = ("checkpoint.pt", "config.json")  # either shows that a run has something to keep
 
 
 @cache
@@ -62,12 +65,28 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None, 
     return options(**recipe_values(source, overrides or {}, options))
 
 
-def recipe_values(source: str | Path, overrides: Mapping[str, Any], options: Any) -> dict[str, Any]:
-    """For the dataclass `options`."""
-    flags = convert_values(options, overrides)
-    stated = set(flags)
-    values = _override(_resolve(str(source), options, (), stated), flags)
-    return with_model_input(values, stated) if values.get("model") else values
+def recipe_values(
+    source: str | Path, overrides: Mapping[str, Any], options: Any, stated: set[str] | None = None
+) -> dict[str, Any]:
+    """For the dataclass `options`. `stated` gains the names of those that no built-in recipe has decided."""
+    flags, stated = convert_values(options, overrides), set() if stated is None else stated
+    stated.update(name for name, value in flags.items() if value is not None or name not in READOUT_SETTINGS)
+    values = _override(_resolve(str(source), options, (), stated), flags, options)
+    values = with_model_input(values, stated) if values.get("model") else values
+    return _with_run_input(values, stated)
+
+
+def _with_run_input(values: dict[str, Any], stated: set[str]) -> dict[str, Any]:
+    """The same command resumes a run, although the defaults were others when it began."""
+    file = Path(values.get("out") or "", "settings.yaml")
+    stored = read_recipe_file(file) if values.get("out") and file.is_file() else {}
+    if "training_data" not in stored or not any(file.with_name(name).exists() for name in STARTED):
+        return values
+    own = {} if "auto_version" in stated else {"auto_version": stored.get("auto_version", 2)}
+    if "resample" in stored and not stated & {*READOUT_SETTINGS}:
+        own |= settled(stored)
+    stated.update(own)
+    return values | own
 
 
 def recipe_text(values: Mapping[str, Any]) -> str:
@@ -87,6 +106,8 @@ def read_recipe_file(path: Path) -> dict[str, Any]:
         raise RawDetError(
             f"{path} holds no options; write one `name: value` to a line, as `rawdet recipes frozen` does"
         )
+    if "training_data" in body and "auto_version" not in body:  # a run of format 1
+        body = as_saved(body) | (settled(body) if "resample" in body else {})
     return body
 
 
@@ -112,26 +133,26 @@ def _resolve(source: str, options: Any, chain: tuple[str, ...], stated: set[str]
         beside = Path(source).parent / parent
         is_file = parent.lower() not in _built_in(folder) and beside.is_file()
         parent = str(beside.resolve()) if is_file else parent
-        values = _merge(values, _resolve(parent, options, (*chain, source), stated))
+        values = _merge(values, _resolve(parent, options, (*chain, source), stated), options)
     try:
         body = convert_values(options, body)
         stated.update(() if source.lower() in _built_in(folder) else body)
-        return _override(values, body)
+        return _override(values, body, options)
     except RawDetError as error:
         raise RawDetError(f"{source}: {error}") from None
 
 
-def _override(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return _merge(base, with_backbone_settings(base, changes))
+def _override(base: dict[str, Any], changes: dict[str, Any], options: Any) -> dict[str, Any]:
+    return _merge(base, with_backbone_settings(base, changes), options)
 
 
-def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def _merge(base: dict[str, Any], changes: dict[str, Any], options: Any) -> dict[str, Any]:
     if "epochs" in changes and "steps" not in changes:
         base = {**base, "steps": None}  # else an inherited `steps` would silently outrank it
     if changes.get("curve", base.get("curve")) != base.get("curve", changes.get("curve")):
         base = {name: value for name, value in base.items() if name not in OF_ONE_CURVE}
     merged = {name: {**base.get(name, {}), **value} for name, value in changes.items() if isinstance(value, dict)}
-    return {**base, **changes, **merged}
+    return (overridden(base, changes) if issubclass(options, Recipe) else base | changes) | merged
 
 
 def with_backbone_settings(inherited: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -139,7 +160,7 @@ def with_backbone_settings(inherited: dict[str, Any], changes: dict[str, Any]) -
     source = changes.get("backbone_weights", "imagenet")
     if source in ("imagenet", "random") or (config := peek_config(source)).get("model_type") != RAW_BACKBONE:
         return changes
-    own, quantizer = {"backbone": config.get("backbone", "r50")}, config.get("quantizer") or {}
+    own, quantizer = {"backbone": config.get("backbone", "r50")}, as_saved(config.get("quantizer") or {})
     if changes.get("curve", quantizer.get("curve")) == quantizer.get("curve"):
         own |= {name: quantizer[name] for name in INPUT_OPTIONS if name in quantizer}
         if inherited.get("bits") in (config.get("random_bits") or ()):

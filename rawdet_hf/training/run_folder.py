@@ -36,6 +36,7 @@ class RunFolder:
         starts = [files_checksum(self.settings.get(name)) for name in STARTING_POINTS]
         records = training_data, list(pixels), " ".join(filter(None, starts))
         self.settings |= dict(zip(RECORDS, records, strict=True))
+        self.bits_per_frame: int | None = None  # of the training frames, once the model is known
         self.settings_file = self.path / "settings.yaml"
         self.checkpoint_file = self.path / "checkpoint.pt"
         self.metrics_file = self.path / "metrics.json"

@@ -6,10 +6,8 @@ import torch
 from hypothesis import given, strategies as st
 
 from rawdet_hf.sensor.bayer import BAYER_ORDERS, split_planes
-from rawdet_hf.sensor.demosaic import demosaic
 from rawdet_hf.sensor.exposures import Exposures
-from rawdet_hf.sensor.frame import RawFrame
-from rawdet_hf.sensor.unprocessing import draw_capture, synthesize, unprocess
+from rawdet_hf.sensor.unprocessing import draw_capture, unprocess
 from rawdet_hf.utils.errors import RawDetError
 
 
@@ -70,27 +68,6 @@ def test_captures_follow_their_distributions():
     np.testing.assert_allclose([green.mean(), green.std()], [0.8, 0.1], atol=0.005)
     np.testing.assert_allclose([*(green / red).aminmax(), *(green / blue).aminmax()], [1.9, 2.4, 1.5, 1.9], atol=0.01)
     np.testing.assert_allclose(capture.colour_matrix.sum(2), 1, atol=1e-5)
-
-
-def test_a_seed_repeats_a_batch_even_under_autocast_and_no_two_pictures_share_an_exposure():
-    pictures = torch.rand(1, 3, 8, 8, generator=seeded()).expand(2, -1, -1, -1)
-    first = synthesize(pictures, Exposures(), generator=seeded(1))
-    with torch.autocast("cpu", torch.bfloat16):
-        assert synthesize(pictures, Exposures(), generator=seeded(1)).equal(first)
-    assert not synthesize(pictures, Exposures(), generator=seeded(2)).equal(first) and not first[0].equal(first[1])
-
-
-def test_the_demosaicing_is_the_processors():
-    pictures, generator = torch.rand(1, 3, 12, 16, generator=seeded()), seeded()
-    planes = unprocess(pictures, draw_capture(1, Exposures(), generator=generator), generator=generator)[0]
-    frame = demosaic(RawFrame(planes.numpy(), np.zeros(4), 65535, (12, 16)))
-    np.testing.assert_array_equal(synthesize(pictures, Exposures(), generator=seeded())[0], frame.planes)
-
-
-def test_a_black_picture_stays_finite_and_no_value_is_read_back():
-    assert synthesize(torch.zeros(1, 3, 4, 4), Exposures()).isfinite().all()
-    for demosaics in (True, False):  # tensors on the meta device have no values to wait for
-        assert synthesize(torch.empty(2, 3, 8, 6, device="meta"), Exposures(), demosaics).shape == (2, 4, 8, 6)
 
 
 @pytest.mark.parametrize(

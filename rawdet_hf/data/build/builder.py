@@ -22,9 +22,11 @@ from rawdet_hf.data.sources.aodraw import AodRawSource
 from rawdet_hf.data.sources.base import Entry, Source, version_of
 from rawdet_hf.data.sources.custom import CocoSource, VocSource
 from rawdet_hf.data.sources.rawdet7 import RawDet7Source
+from rawdet_hf.data.storage.info import readout_of_format_1
 from rawdet_hf.data.storage.rows import Row, decode_row, frame_columns, label_columns, time_of_day
 from rawdet_hf.sensor.formats.stripping import without_metadata
 from rawdet_hf.sensor.reading import read_picture
+from rawdet_hf.sensor.readouts import reduced
 from rawdet_hf.sensor.rendering import render
 from rawdet_hf.sensor.resizing import fitted_size, resize_frame
 from rawdet_hf.utils.errors import RawDetError
@@ -81,6 +83,10 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
             "is_mosaic": Value("bool"),
             "cfa": Value("string"),
             "protocol": Value("string"),
+            "readout": Value("string"),
+            "fraction_bits": Value("int32"),
+            "white_balance": List(Value("float64")),
+            "colour_matrix": List(Value("float64")),
         }
         labels = {
             "image_id": Value("int64"),
@@ -109,7 +115,11 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
         sample, short_side = self.source.read(entry, notes), self.source.short_side
         frame = replace(sample.frame, sensor=sample.labels.sensor, time_of_day=time_of_day(sample.labels.tags))
         if short_side is not None and short_side < min(frame.planes.shape[1:]):
-            frame = resize_frame(frame, fitted_size(frame.planes.shape[1:], short_side))
+            size = fitted_size(frame.planes.shape[1:], short_side)
+            if self.source.is_demosaiced:  # sampled, as its earlier frames in a folder of format 1 were
+                frame = resize_frame(frame, size)
+            else:
+                frame = reduced(frame, size, self.source.readout)
         return Sample(frame, sample.labels)
 
     def make_row(self, config: str, entry: Entry, get_sample: Callable[[], Sample], notes: Notes) -> Row:
@@ -151,6 +161,8 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
             options.white_level, source.simulation,
         )  # fmt: skip
         digest = hashlib.sha256(msgspec.json.encode(settings))
+        if source.readout != readout_of_format_1(options.dataset, vars(options)):  # whose shards stay up to date
+            digest.update(f"{source.readout} {options.form or 'downsampled'}".encode())
         for entry in entries:
             files = [entry.raw, entry.picture] if config == "srgb" else [entry.raw]
             digest.update(msgspec.msgpack.encode([label_columns(entry.labels), *map(version_of, files)]))

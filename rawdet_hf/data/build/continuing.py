@@ -34,7 +34,7 @@ def continued(
         )
 
     if not options.overwrite:
-        before = _effective(previous.options, options.dataset) | (previous.simulation or {})
+        before = _effective(previous) | (previous.simulation or {})
         given = {name: value for name in CONTENT_OPTIONS if (value := getattr(options, name)) is not None}
         for name, value in msgspec.json.decode(msgspec.json.encode(given | (simulation or {}))).items():
             if name not in ("limit", "subsets") and before.get(name) not in (None, value):
@@ -51,11 +51,12 @@ def continued(
     redefined = [
         name for name in typed if ("gamma" in name and options.gamma is not None) or ("log" in name and new_range)
     ]
+    redefined += [name for name in previous.quantizers if "auto" in name and options.overwrite]  # as it is today
     if not new_range:  # that of the named configs, or else of the others
         logs = {name: stored["settings"]["log_range"] for name, stored in previous.quantizers.items() if "log" in name}
         options = replace(options, log_range=next((logs[name] for name in (*typed, *logs) if name in logs), None))
     elif not typed:
-        redefined = [name for name in previous.quantizers if "gamma" not in name and "log" in name]
+        redefined += [name for name in previous.quantizers if "gamma" not in name and "log" in name]
     kept = {name: stored for name, stored in previous.quantizers.items() if name not in redefined}
     return _lifted(replace(options, configs=tuple(dict.fromkeys([*previous.configs, *typed])))), kept
 
@@ -72,10 +73,11 @@ def _is_same_source(options: PrepareOptions, previous: DatasetInfo) -> bool:
     return previous.name == options.dataset and (previous.name in PAPERS or is_in_place)
 
 
-def _effective(recorded: dict[str, Any], dataset: str) -> dict[str, Any]:
-    short_side = "full" if dataset == "aodraw" else 800
+def _effective(info: DatasetInfo) -> dict[str, Any]:
+    short_side = "full" if info.name == "aodraw" or info.readout == "full" else 800
     defaults = {"protocol": "calibrated", "short_side": short_side, "threshold": THRESHOLD, "form": "downsampled"}
-    return defaults | {name: value for name, value in recorded.items() if value is not None}
+    defaults |= {"readout": info.readout, "photosites": 1}
+    return defaults | {name: value for name, value in info.options.items() if value is not None}
 
 
 def _lifted(options: PrepareOptions) -> PrepareOptions:

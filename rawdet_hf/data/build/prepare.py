@@ -8,15 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from rawdet_hf.data.build.builder import SOURCES, RawDatasetBuilder
 from rawdet_hf.data.build.continuing import continued, lasting_configs
 from rawdet_hf.data.build.folder import OutputFolder
 from rawdet_hf.data.build.merging import LossError, Merger, source_key
-from rawdet_hf.data.build.quantized import UNQUANTIZED
+from rawdet_hf.data.build.quantized import UNQUANTIZED, StoredQuantizer
 from rawdet_hf.data.build.writer import ShardGroup, plan_groups, write_groups
 from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Notes
 from rawdet_hf.data.options import CONTENT_OPTIONS, BuildOptions, PrepareOptions, SimulateOptions
@@ -27,6 +29,7 @@ from rawdet_hf.data.storage.held import Held, by_fidelity, read_held
 from rawdet_hf.data.storage.info import FORMAT_VERSION, INFO_FILE, SIMULATED, SRGB_NOTE, DatasetInfo, index_path
 from rawdet_hf.data.storage.shards import build_index
 from rawdet_hf.data.storage.store import UNFINISHED, open_store
+from rawdet_hf.sensor.readouts import code_depth
 from rawdet_hf.utils.errors import RawDetError, say
 from rawdet_hf.utils.files import naming_full_disk, read_bytes
 from rawdet_hf.utils.kinds import File
@@ -271,9 +274,23 @@ def _publish(
         shards={split: counts[split] for split in +rows},
         cameras=_cameras(groups, main),
         source_key=source_key(source.options) if source.listed or not previous else previous.source_key,
+        readout=source.readout,
+        bits_per_frame=_bits_per_frame(indexes, builder.stored),
     )
     folder.publish(info, {shard.path for group in groups for shard in group.written.values()}, indexes)
     return info
+
+
+def _bits_per_frame(indexes: dict[str, pa.Table], quantizers: dict[str, StoredQuantizer]) -> dict[str, int]:
+    """At the stored size. It is known from the counts, so only beside them."""
+    tables = (table for table in indexes.values() if "shape" in table.column_names)
+    rows = [row for table in tables for row in table.select(["shape", "white_level"]).to_pylist()]
+    depths = {"raw": None} | {name: stored["settings"]["bits"] for name, stored in quantizers.items()}
+    return {
+        name: round(fmean(math.prod(row["shape"]) * code_depth(bits, row["white_level"]) for row in rows))
+        for name, bits in depths.items()
+        if rows
+    }
 
 
 def _cameras(groups: list[ShardGroup], config: str) -> dict[str, str]:

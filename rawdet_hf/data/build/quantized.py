@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rawdet_hf.frontends.settings import LogRange, QuantizerSettings
+from rawdet_hf.frontends.settings import LogRange, QuantizerSettings, as_saved
 from rawdet_hf.hub.config import peek_config
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.utils.errors import RawDetError, unknown_name
@@ -87,7 +87,7 @@ class FrameQuantizer:
 
         from rawdet_hf.frontends.quantizer import Quantizer
 
-        self.quantizer = Quantizer(QuantizerSettings(**stored["settings"]))
+        self.quantizer = Quantizer(QuantizerSettings(**as_saved(stored["settings"])))
         if stored["log_gamma"] is not None:
             self.quantizer.load_state_dict({"log_gamma": torch.tensor(stored["log_gamma"])})
 

@@ -10,9 +10,9 @@ from rawdet_hf.data.labels.alignment import MAX_BORDER, align, lies_across, scal
 from rawdet_hf.data.labels.coco import as_path, name_key, read_coco
 from rawdet_hf.data.labels.types import UNKNOWN_SIZE, Labels, Notes, Sample, Size, keep_inside, renumber
 from rawdet_hf.data.sources.base import NOT_DOWNLOADED, UNLABELLED, Entry, NothingFoundError, Source
-from rawdet_hf.sensor.demosaic import demosaic_resized
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.reading import read_raw
+from rawdet_hf.sensor.readouts import read_out, reduced
 from rawdet_hf.sensor.resizing import centre_crop
 from rawdet_hf.utils.errors import RawDetError
 
@@ -32,7 +32,15 @@ class AodRawSource(Source):
     def find_entries(self) -> dict[str, list[Entry]]:
         self.form = self.options.form or "downsampled"
         self.from_arrays = self._prefers_arrays()
-        self.is_demosaiced, self.is_sliced = self.form == "downsampled", self.form == "sliced"
+        self.is_demosaiced, self.is_sliced = (
+            self.form == "downsampled" and self.readout == "blend",
+            self.form == "sliced",
+        )
+        if self.from_arrays and self.form == "downsampled" and not self.is_demosaiced:
+            raise RawDetError(
+                f"the authors' down-sampled arrays are blended already, so they cannot give --readout={self.readout}; "
+                "prepare the original .ARW files"
+            )
         if self.is_sliced:
             self.area_ranges, self.tiling = AREA_RANGES["sliced"], None if self.from_arrays else TILING
         else:
@@ -61,13 +69,15 @@ class AodRawSource(Source):
         if all(0 <= outer - inner <= MAX_BORDER and inner for outer, inner in zip(frame.size, size, strict=True)):
             frame = centre_crop(frame, size)  # the labels are always at the JPEG's size, so this is no guess
         sample = align(frame, entry.labels, notes)
-        if self.form != "downsampled":
+        if self.form != "downsampled" or self.readout == "full":
             return sample
-        frame = demosaic_resized(sample.frame, self.plane_size(sample.frame.size))
+        if not self.is_demosaiced:
+            return Sample(reduced(sample.frame, self.plane_size(sample.frame.size), self.readout), sample.labels)
+        frame = read_out(sample.frame, self.plane_size(sample.frame.size), "blend")
         return Sample(replace(frame, planes=_whole_counts(frame.planes)), sample.labels)
 
     def plane_size(self, size: Size) -> Size:
-        step = 2 if self.form != "downsampled" else 1 if self.from_arrays else SCALE
+        step = 2 if self.form != "downsampled" or self.readout == "full" else 1 if self.from_arrays else SCALE
         return max(1, size[0] // step), max(1, size[1] // step)
 
     def _prefers_arrays(self) -> bool:
@@ -143,7 +153,8 @@ class AodRawSource(Source):
         if black is None:
             black = 0 if self.protocol.ignores_levels else BLACK_LEVEL
         planes = _whole_counts(frame.planes * np.float32(WHITE_LEVEL / top))
-        return replace(frame, planes=planes, black_level=np.full(4, black, np.float32), white_level=WHITE_LEVEL)
+        frame = replace(frame, planes=planes, black_level=np.full(4, black, np.float32), white_level=WHITE_LEVEL)
+        return frame if self.is_sliced else replace(frame, readout="blend")
 
 
 def _ignore_tiny(labels: Labels, notes: Notes) -> Labels:

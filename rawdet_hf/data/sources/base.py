@@ -12,9 +12,10 @@ from rawdet_hf.data.labels.coco import as_path
 from rawdet_hf.data.labels.types import Labels, Notes, Sample, Size
 from rawdet_hf.data.options import PrepareOptions
 from rawdet_hf.data.storage.held import HeldFrame
-from rawdet_hf.data.storage.info import COCO_AREA_RANGES, DatasetInfo
+from rawdet_hf.data.storage.info import COCO_AREA_RANGES, DatasetInfo, dataset_readout
 from rawdet_hf.data.storage.shards import Origin
 from rawdet_hf.sensor.protocols import get_protocol
+from rawdet_hf.sensor.readouts import Readout
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.files import walk
 
@@ -144,7 +145,13 @@ class Source(ABC):
 
     @property
     def short_side(self) -> int | None:
-        return None if self.options.short_side == "full" else self.options.short_side or self.default_short_side
+        if self.options.short_side == "full" or self.readout == "full":
+            return None
+        return self.options.short_side or self.default_short_side
+
+    @property
+    def readout(self) -> Readout:
+        return self.options.readout or dataset_readout(self.options.dataset, self.protocol.name)
 
 
 class AbsentSource(Source):

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from rawdet_hf.data.labels.alignment import fit_labels
-from rawdet_hf.data.labels.types import Notes, Sample
+from rawdet_hf.data.labels.types import Notes, Sample, Size, rescale
 from rawdet_hf.data.options import PrepareOptions, SimulateOptions
 from rawdet_hf.data.sources.base import Entry, Part
 from rawdet_hf.data.sources.custom import CocoSource, Labelled, OwnSource, VocSource
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
 from rawdet_hf.sensor.bayer import BAYER_ORDERS
 from rawdet_hf.sensor.exposures import Exposures
+from rawdet_hf.sensor.formats.layout import check_pixels
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.sensor.reading import PICTURE_SUFFIXES, read_picture, read_raw
 from rawdet_hf.utils.errors import RawDetError, unknown_name
@@ -46,12 +47,14 @@ class SimulatedSource(OwnSource):
         self.exposures = Exposures(brightness=simulation["brightness"], noise=simulation["noise"])
         self.sensors = {sensor["name"]: Sensor(**sensor) for sensor in simulation["sensors"]}
         self.simulation, self.seed = simulation, simulation["seed"]
+        self.photosites = simulation.get("photosites", 1)
+        self.area_ranges = self.area_ranges[0] * self.photosites**2, self.area_ranges[1] * self.photosites**2
         super().__init__(options, held)
 
     def read(self, entry: Entry, notes: Notes) -> Sample:
         import torch  # here, so that other sources and a misspelt sensor need not wait for it
 
-        from rawdet_hf.sensor.unprocessing import draw_capture, unprocess
+        from rawdet_hf.sensor.unprocessing import draw_capture, enlarged, unprocess
 
         if entry.raw is None:
             raise RawDetError(f"it is labelled, but {self.listing.root} has no picture of that name; add the file")
@@ -62,9 +65,12 @@ class SimulatedSource(OwnSource):
             torch.Generator().manual_seed(self._seed(n)) for n in (entry.labels.file_name, sensor.name)
         )
         matrix = draw_capture(1, self.exposures, generator=camera).colour_matrix
+        capture = replace(draw_capture(1, self.exposures, generator=generator), colour_matrix=matrix)
+        size = picture.size[0] * self.photosites, picture.size[1] * self.photosites
+        check_pixels(*size)
         counts = unprocess(
-            torch.from_numpy(picture.planes[None, [0, 1, 3]]) / 255,
-            replace(draw_capture(1, self.exposures, generator=generator), colour_matrix=matrix),
+            enlarged(torch.from_numpy(picture.planes[None, [0, 1, 3]]) / 255, self.photosites),
+            capture,
             cfa=sensor.cfa,
             black_level=sensor.black_level,
             white_level=sensor.white_level,
@@ -72,8 +78,15 @@ class SimulatedSource(OwnSource):
         )
         planes = counts[0].numpy().astype(np.uint16 if sensor.white_level < 2**16 else np.uint32)
         black = np.full(4, sensor.black_level, np.float32)
-        frame = RawFrame(planes, black, sensor.white_level, picture.size, cfa=sensor.cfa)
-        return Sample(frame, fit_labels(entry.labels, picture.size, notes))
+        colour = capture.stated_colour()[0].numpy()
+        frame = RawFrame(
+            planes, black, sensor.white_level, size, cfa=sensor.cfa, white_balance=colour[0], colour_matrix=colour[1:]
+        )
+        labels = fit_labels(entry.labels, picture.size, notes)
+        return Sample(frame, labels if size == picture.size else rescale(labels, size))
+
+    def plane_size(self, size: Size) -> Size:
+        return size[0] * self.photosites // 2, size[1] * self.photosites // 2
 
     def may_render(self, entry: Entry) -> bool:
         return False
@@ -104,6 +117,7 @@ def simulation_record(options: SimulateOptions, previous: dict[str, Any] | None)
         "brightness": list(options.brightness),
         "noise": list(options.noise),
         "seed": options.seed,
+        **({"photosites": options.photosites} if options.photosites > 1 else {}),  # as format 1 records it
     }
     given = options.given | ({"sensors"} if options.given & {"cfa", "black_level", "white_level"} else set())
     return record | {name: value for name, value in (previous or {}).items() if name not in given}

@@ -32,7 +32,11 @@ class BlockLayout(NamedTuple):
     block_sizes: Sequence[int]
 
 
-def encode_planes(planes: np.ndarray) -> tuple[bytes, BlockLayout]:
+def encode_planes(planes: np.ndarray, fraction_bits: int = 0) -> tuple[bytes, BlockLayout]:
+    """With `fraction_bits`, float planes are stored as whole multiples of 2 to the minus that."""
+    if fraction_bits:
+        dtype = np.min_scalar_type(int(planes.max()) << fraction_bits | 0xFFFF)
+        planes = np.multiply(planes, 2**fraction_bits, out=_pooled(planes.shape, dtype), casting="unsafe")
     _, height, width = planes.shape
     blocks = [
         _encode_block(planes[:, top : top + BLOCK, left : left + BLOCK])
@@ -60,7 +64,11 @@ def check_planes(content: bytes, block_sizes: Sequence[int]) -> None:
 
 
 def decode_planes(
-    read: ReadBytes, layout: BlockLayout, window: Window | None = None, checksums: Sequence[int] | None = None
+    read: ReadBytes,
+    layout: BlockLayout,
+    window: Window | None = None,
+    checksums: Sequence[int] | None = None,
+    fraction_bits: int = 0,
 ) -> np.ndarray:
     """4×h×w as R, G, G, B; where three planes are stored, green is repeated. Reads only the blocks under `window`."""
     channels, height, width = layout.shape
@@ -71,7 +79,7 @@ def decode_planes(
     if len(columns) == across:  # whole rows of blocks lie end to end, so one request fetches them
         runs = [[number for run in runs for number in run]]
 
-    planes = _pooled((4, bottom - top, right - left), np.dtype(layout.dtype))
+    planes = _pooled((4, bottom - top, right - left), np.dtype(np.float32 if fraction_bits else layout.dtype))
     for run in runs:
         first = starts[run[0]]
         content = memoryview(read(first, starts[run[-1] + 1]))
@@ -81,9 +89,11 @@ def decode_planes(
             compressed = content[starts[number] - first : starts[number + 1] - first]
             if checksums is not None and checksum(compressed) != checksums[number]:
                 raise ValueError("a block does not fit its checksum")
-            block = _decode_block(compressed, shape, planes.dtype)
+            block = _decode_block(compressed, shape, np.dtype(layout.dtype))
             part = block[:, max(top - y, 0) : bottom - y, max(left - x, 0) : right - x]
             target = planes[:, max(y - top, 0) :, max(x - left, 0) :][:, : part.shape[1], : part.shape[2]]
+            if fraction_bits:
+                part = np.multiply(part, np.float32(2**-fraction_bits), dtype=np.float32)
             target[:2], target[2:] = part[:2], part[-2:]
     return planes
 

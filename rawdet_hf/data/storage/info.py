@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from rawdet_hf.sensor.readouts import Readout, default_readout
 from rawdet_hf.utils.errors import RawDetError
 
 FORMAT_VERSION = 2
@@ -41,6 +42,8 @@ class DatasetInfo:
     shards: dict[str, int] = field(default_factory=dict)  # of each split. Format 1 lacks this and the next two.
     cameras: dict[str, str] = field(default_factory=dict)  # the sensor of each camera that is only under one name
     source_key: int | None = None  # a checksum of the path that it was prepared from
+    readout: Readout = "skip"  # how larger frames were reduced, and what a model takes that has none of its own
+    bits_per_frame: dict[str, int] = field(default_factory=dict)  # that left the sensor, on average, by config
 
     @property
     def origin(self) -> str:
@@ -64,9 +67,26 @@ def parse_info(content: bytes, origin: str) -> DatasetInfo:
             raise RawDetError(
                 f"{origin} has format {version}, and this release reads up to {FORMAT_VERSION}; upgrade rawdet-hf"
             )
-        return msgspec.json.decode(content, type=DatasetInfo)
+        info = msgspec.json.decode(content, type=DatasetInfo)
     except msgspec.DecodeError as error:
         raise RawDetError(f"{origin}: {INFO_FILE} is damaged ({error}); prepare into a new folder") from None
+    if "readout" in info.options:
+        return info
+    readout = readout_of_format_1(info.name, info.options)
+    is_default = readout == dataset_readout(info.name, info.protocol)
+    return replace(info, readout=readout, options=info.options | {"readout": None if is_default else readout})
+
+
+def dataset_readout(name: str, protocol: str) -> Readout:
+    """The default: the papers' own for their data."""
+    return "skip" if name == "rawdet7" else "blend" if name == "aodraw" else default_readout(protocol)
+
+
+def readout_of_format_1(name: str, options: Mapping[str, Any]) -> Readout:
+    """It sampled whatever it reduced, but for AODRaw's down-sampled form."""
+    is_reduced = options.get("short_side") not in (("full", None) if name == "aodraw" else ("full",))
+    is_blended = name == "aodraw" and options.get("form") in (None, "downsampled")
+    return "skip" if is_reduced and not is_blended else dataset_readout(name, options.get("protocol") or "calibrated")
 
 
 def with_configs(info: DatasetInfo, sources: Mapping[str, DatasetInfo]) -> DatasetInfo:
@@ -79,6 +99,7 @@ def with_configs(info: DatasetInfo, sources: Mapping[str, DatasetInfo]) -> Datas
         configs=tuple(sources),
         quantizers={name: source.quantizers[name] for name, source in sources.items() if name in source.quantizers},
         config_hashes={name: source.config_hashes[name] for name, source in sources.items()},
+        bits_per_frame={name: bits for name, source in sources.items() if (bits := source.bits_per_frame.get(name))},
         notes=dict(sorted(notes.items())),
     )
 

@@ -9,10 +9,11 @@ import pyarrow as pa
 from rawdet_hf.data.labels.types import Labels, xywh_to_corners
 from rawdet_hf.data.storage.codec import BlockLayout, ReadBytes, Window, check_planes, decode_planes, encode_planes
 from rawdet_hf.frontends.settings import TIMES_OF_DAY
-from rawdet_hf.sensor.frame import RawFrame
+from rawdet_hf.sensor.frame import RawFrame, holds_every_photosite
 from rawdet_hf.utils.errors import RawDetError
 
 Row = dict[str, Any]
+COLOUR_COLUMNS = ("white_balance", "colour_matrix")
 
 
 def decode_row(row: Mapping[str, Any]) -> RawFrame:
@@ -34,16 +35,26 @@ def decode_row(row: Mapping[str, Any]) -> RawFrame:
 def decode_frame(row: Mapping[str, Any], read: ReadBytes, window: Window | None = None) -> RawFrame:
     """`read` gives a stretch of the row's `planes`. `window` is in pixels of the planes."""
     shape, block_sizes = ([int(value) for value in row[name]] for name in ("shape", "block_sizes"))
+    layout, size = BlockLayout(shape, str(row["dtype"]), block_sizes), (int(row["height"]), int(row["width"]))
+    # Format 1 lacks these columns. In a folder that has both formats they are None, or NaN in some formats of rows.
+    is_recorded = isinstance(row.get("readout"), str)
+    fraction_bits = int(row["fraction_bits"]) if is_recorded else 0
+    balance, matrix = ([float(value) for value in row[name]] if is_recorded else [] for name in COLOUR_COLUMNS)
+    was_sampled = row["is_mosaic"] and not holds_every_photosite(shape[1:], size, True)
     return RawFrame(
-        planes=decode_planes(read, BlockLayout(shape, str(row["dtype"]), block_sizes), window, row.get("checksums")),
+        planes=decode_planes(read, layout, window, row.get("checksums"), fraction_bits),
         black_level=np.array([float(level) for level in row["black_level"]]),
         white_level=float(row["white_level"]),
-        size=(int(row["height"]), int(row["width"])),
+        size=size,
         is_mosaic=bool(row["is_mosaic"]),
         cfa=str(row["cfa"]),
         protocol=str(row["protocol"]),
         sensor=str(row["sensor"]) if isinstance(row["sensor"], str) else None,
         time_of_day=time_of_day([str(tag) for tag in row["tags"]]),
+        white_balance=np.array(balance, np.float32) if balance else None,
+        colour_matrix=np.array(matrix, np.float32).reshape(3, 3) if matrix else None,
+        readout=str(row["readout"]) if is_recorded else "skip" if was_sampled else "full",
+        fraction_bits=fraction_bits,
     )
 
 
@@ -53,7 +64,7 @@ def time_of_day(tags: list[str] | tuple[str, ...]) -> str | None:
 
 def frame_columns(frame: RawFrame) -> Row:
     repeats_green = not frame.is_mosaic and np.array_equal(frame.planes[1], frame.planes[2])
-    content, layout = encode_planes(frame.planes[[0, 1, 3]] if repeats_green else frame.planes)
+    content, layout = encode_planes(frame.planes[[0, 1, 3]] if repeats_green else frame.planes, frame.fraction_bits)
     return {
         "planes": content,
         **layout._asdict(),
@@ -62,6 +73,9 @@ def frame_columns(frame: RawFrame) -> Row:
         "is_mosaic": frame.is_mosaic,
         "cfa": frame.cfa,
         "protocol": frame.protocol,
+        "readout": frame.readout,
+        "fraction_bits": frame.fraction_bits,
+        **{name: [] if (value := getattr(frame, name)) is None else value.ravel().tolist() for name in COLOUR_COLUMNS},
     }
 
 

@@ -23,8 +23,7 @@ def run_isp(isp: Isp, quantizer: nn.Module, batch: RawBatch) -> list[Tensor]:
     pictures = quantizer(batch)
     if batch.overview is None:
         return isp(pictures, _thumbnails(pictures, batch.image_sizes))
-    sides = [torch.full_like(batch.image_sizes[:, 0], side) for side in batch.overview.shape[2:]]
-    whole = batch._replace(counts=batch.overview, image_sizes=torch.stack(sides, 1), sensor_sizes=None)
+    whole = batch.whole_frames()
     return isp(pictures, _thumbnails(quantizer(whole), whole.image_sizes))
 
 

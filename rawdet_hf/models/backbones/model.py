@@ -20,7 +20,9 @@ class RawBackboneConfig(RawInputConfig, BackboneConfig):
 
     # What pre-training gave it.
     image_size: int = 224
-    demosaic: bool = True
+    readout: str = "blend"
+    photosites: int = 1  # along the side of a crop's pixel
+    demosaic: bool = True  # otherwise each pixel was a whole quad
     random_bits: list[int] | None = None  # depths that it saw besides the quantizer's own
     teacher: str | None = None  # None is the backbone's default sRGB weights
     teacher_classes: int | None = None  # set where they are not `id2label`'s, and so have a head of their own
@@ -59,9 +61,23 @@ class RawBackboneModel(RawInputModel):
         groups: Tensor | None = None,
         overview: Tensor | None = None,
         sensor_sizes: Tensor | None = None,
+        readouts: Tensor | None = None,
+        colour: Tensor | None = None,
+        pixel_mask: Tensor | None = None,
     ) -> RawBackboneOutput:
         """Takes the processor's output."""
-        batch = RawBatch(pixel_values, black_level, white_level, image_sizes, groups, overview, sensor_sizes)
+        batch = RawBatch(
+            pixel_values,
+            black_level,
+            white_level,
+            image_sizes,
+            groups,
+            overview,
+            sensor_sizes,
+            readouts,
+            colour,
+            pixel_mask,
+        )
         stage_maps = self.backbone.stage_maps(self.images(batch))
         maps = self.backbone.normalise(stage_maps)
         return RawBackboneOutput(maps[-1], self.backbone.pool(stage_maps[-1]), tuple(maps))
@@ -98,9 +114,23 @@ class RawBackboneForImageClassification(RawInputModel):
         overview: Tensor | None = None,
         sensor_sizes: Tensor | None = None,
         labels: Tensor | None = None,
+        readouts: Tensor | None = None,
+        colour: Tensor | None = None,
+        pixel_mask: Tensor | None = None,
     ) -> RawClassifierOutput:
         """Takes the processor's output. `labels` holds a class for each frame."""
-        batch = RawBatch(pixel_values, black_level, white_level, image_sizes, groups, overview, sensor_sizes)
+        batch = RawBatch(
+            pixel_values,
+            black_level,
+            white_level,
+            image_sizes,
+            groups,
+            overview,
+            sensor_sizes,
+            readouts,
+            colour,
+            pixel_mask,
+        )
         features = self.features(batch)
         logits = self.classifier(features)
         loss = None if labels is None else functional.cross_entropy(logits.float(), labels)

@@ -10,6 +10,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from rawdet_hf.hub.cards import CARD_FILE, PUBLISHED, card_text, is_edited, published_among, sealed
 from rawdet_hf.hub.config import Provenance, is_local, model_name
 from rawdet_hf.models.saving.provenance import current_provenance, saved_settings
+from rawdet_hf.sensor.readouts import settled
 from rawdet_hf.utils.files import write_file
 
 NOT_FROM_A_CAMERA = {"simulated": "simulated RAW", "pictures": "simulated RAW", "scenes": "generated scenes"}
@@ -45,6 +46,7 @@ def model_card(model: Any) -> ModelCard:
         is_detector=is_detector,
         base=base,
         quantizer=saved_settings(model.config),
+        readout=settled(provenance.processor).get("readout"),
         gammas=model.quantizer.gammas(),
         provenance=provenance,
         scores=scores,

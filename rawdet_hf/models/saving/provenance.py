@@ -77,7 +77,10 @@ def weights_checksum(model: Any) -> str:
 
 
 def stated_checksum(weights: Mapping[str, torch.Tensor], config: Any) -> str:
-    meaning = [asdict(saved_settings(config)), sorted(config.id2label.items())]
+    settings = asdict(saved_settings(config))
+    if (settings["curve"], settings["auto_version"]) != ("auto", 2):  # so that the checksums of format 1 hold
+        del settings["auto_version"]
+    meaning = [settings, sorted(config.id2label.items())]
     return _crc(weights, zlib.crc32(json.dumps(meaning).encode()))
 
 

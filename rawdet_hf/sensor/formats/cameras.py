@@ -1,6 +1,7 @@
 """Camera files, through LibRaw."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import BinaryIO, cast
 
@@ -8,6 +9,7 @@ import numpy as np
 import rawpy
 
 from rawdet_hf.sensor.bayer import BAYER_ORDERS, colour_planes, photosites, split_planes, upright, upright_quad
+from rawdet_hf.sensor.colour import stated_balance, stated_matrix
 from rawdet_hf.sensor.formats.layout import Layout, check_pixels
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.utils.errors import RawDetError
@@ -44,7 +46,7 @@ def _decode(content: bytearray, size: int, layout: Layout) -> RawFrame:
             raw.unpack()
             if not has_index_at_end and _ran_past_end(raw, content):
                 raise RawDetError(_CUT_SHORT)
-            return _unpacked_frame(raw, layout)
+            return _with_colour(_unpacked_frame(raw, layout), raw)
         except (rawpy.LibRawFileUnsupportedError, NotImplementedError):
             raise RawDetError("LibRaw cannot decode this camera's format; convert the file to DNG") from None
         except rawpy.LibRawError:
@@ -90,6 +92,13 @@ def _unpacked_frame(raw: rawpy.RawPy, layout: Layout) -> RawFrame:
         if _letters(pattern) in BAYER_ORDERS:
             return _bayer_frame(raw, orientation, layout)
     return _developed_frame(raw, orientation, layout)
+
+
+def _with_colour(frame: RawFrame, raw: rawpy.RawPy) -> RawFrame:
+    if raw.color_desc != b"RGBG":  # it was developed to sRGB's primaries
+        return frame
+    matrix = stated_matrix(raw.color_matrix, raw.rgb_xyz_matrix)
+    return replace(frame, white_balance=stated_balance(raw.camera_whitebalance), colour_matrix=matrix)
 
 
 def _bayer_frame(raw: rawpy.RawPy, orientation: int, layout: Layout) -> RawFrame:

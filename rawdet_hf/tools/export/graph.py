@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rawdet_hf.frontends.auto.reconstruction import Reconstruction
 from rawdet_hf.frontends.batch import group_id
 from rawdet_hf.hub.config import class_names_of
 from rawdet_hf.models.base import RawDetector, borrowed
@@ -67,12 +68,25 @@ def export_onnx(
         "image_sizes": torch.tensor([[height, width]]),
         "sensor_sizes": torch.tensor([[height, width]]),
     }
+    is_learned = isinstance(getattr(model.quantizer, "reconstruction", None), Reconstruction)
+    if is_learned or (processor.readout in ("bin", "full") and not processor.srgb):
+        inputs["readouts"] = torch.zeros(1, 2, dtype=torch.long)
+    if is_learned:
+        inputs["colour"] = torch.zeros(1, 4, 3)
+    sides = {2: "rows", 3: "columns"} if size is None else {}
+    free = {axis: PAD_MULTIPLE * torch.export.Dim(name, max=MAX_SIDE // PAD_MULTIPLE) for axis, name in sides.items()}
+    shapes = {"pixel_values": free}
+    if (
+        processor.readout == "full" and not processor.srgb
+    ):  # the counts have the sensor's size, and the mask the picture's
+        inputs["pixel_values"] = torch.zeros(1, 4, 2 * height + 1, 2 * width + 1)
+        inputs["pixel_mask"] = torch.ones(1, height, width, dtype=torch.bool)
+        shapes["pixel_mask"] = {axis - 1: side for axis, side in free.items()}
+        shapes["pixel_values"] = {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
     if len(model.quantizer.gammas()) > 1:
         inputs["groups"] = torch.zeros(1, 2, dtype=torch.long)
     graph = _Graph(borrowed(model), list(inputs)).to("cpu", torch.float32).eval()
     fold_in_place(graph)
-    sides = {2: "rows", 3: "columns"} if size is None else {}
-    free = {axis: PAD_MULTIPLE * torch.export.Dim(name, max=MAX_SIDE // PAD_MULTIPLE) for axis, name in sides.items()}
     with torch.no_grad(), _exporting(model):
         program = torch.onnx.export(
             graph,
@@ -80,7 +94,7 @@ def export_onnx(
             input_names=list(inputs),
             output_names=OUTPUTS,
             opset_version=OPSET,
-            dynamic_shapes=((free, *[None] * (len(inputs) - 1)),) if free else None,
+            dynamic_shapes=(tuple(shapes.get(name) or None for name in inputs),) if any(shapes.values()) else None,
             custom_translation_table={torch.ops.rawdet.survivors.default: _survivors},
             verbose=False,
         )

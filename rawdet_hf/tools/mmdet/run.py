@@ -71,7 +71,7 @@ def import_checkpoint(options: ImportOptions) -> Path:
     except RawDetError as error:
         raise RawDetError(f"{options.file}: {error}") from None
     settings = inputs.settings
-    if inputs.recipe.demosaic and settings.curve == "gamma" and settings.gamma:
+    if processor.demosaic and settings.curve == "gamma" and settings.gamma:
         processor = processor.changed(resample_gamma=settings.gamma)  # AODRaw's code resizes after its curve
     attach_provenance(model, Provenance(inputs.datasets, command="import"))
     with staged(out) as folder:

@@ -7,6 +7,7 @@ from typing import NamedTuple, get_args
 from rawdet_hf.data.options import DataOptions
 from rawdet_hf.frontends.settings import Bits, Curve, GammaMode
 from rawdet_hf.hub.config import check_model
+from rawdet_hf.sensor.readouts import READOUT_HELP, Readout
 from rawdet_hf.sensor.resizing import ShortSide
 from rawdet_hf.utils.files import check_writable
 from rawdet_hf.utils.kinds import Count, File, ModelName, OptionalFile, Positive, Several, Whole
@@ -37,6 +38,7 @@ class SweepOptions(DeviceOptions, DataOptions):
     gamma: Positive | None = option(None, "where the γ of gamma and log-gamma starts (default: 1)")
     gamma_mode: GammaMode = option("single", "one γ, one for day and one for night, or one for each sensor")
     short_side: ShortSide | None = option(None, "frames are resized to this (default: the model's own)")
+    readout: Readout | None = option(None, f"{READOUT_HELP} (default: the model's own, else the data's)")
     json: OptionalFile = option(None, "write the scores here too")
 
     def check(self) -> None:

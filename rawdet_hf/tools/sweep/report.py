@@ -1,17 +1,12 @@
 """A sweep as tables, a plot, and one frame under each curve."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from matplotlib.figure import Figure
 
-from rawdet_hf.data.collate import raw_batch
 from rawdet_hf.evaluation.predictions import Prediction
-from rawdet_hf.frontends.quantizer import Quantizer
 from rawdet_hf.reports.drawing import draw_boxes
 from rawdet_hf.sensor.frame import RawFrame
 from rawdet_hf.utils.files import write_csv, write_file, write_picture
@@ -32,15 +27,6 @@ def markdown_table(cells: Cells) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def seen_by(quantizer: Quantizer, frame: RawFrame) -> RawFrame:
-    """The picture that the detector gets."""
-    device = next(quantizer.parameters(), torch.empty(0)).device
-    with torch.no_grad():
-        picture = quantizer(raw_batch([frame], device))[0]
-    planes = (picture[[0, 1, 1, 2]].clamp(0, 1) * 255).round().byte().cpu().numpy()
-    return replace(frame, planes=planes, black_level=np.zeros(4), white_level=255, is_mosaic=False, is_srgb=True)
-
-
 def draw_strip(panels: Mapping[str, tuple[RawFrame, Prediction]], class_names: Sequence[str], target: Path) -> None:
     """One row for each bit depth, each led by the sRGB picture if there is one."""
     rows: dict[str, list[str]] = {}
@@ -59,13 +45,14 @@ def draw_strip(panels: Mapping[str, tuple[RawFrame, Prediction]], class_names: S
 
 def _rows(cells: Cells) -> list[list[str]]:
     reference = cells.get("srgb", {}).get("AP")
-    rows = [["curve", "bits", "gamma", *SCORES, "of sRGB"]]
+    rows = [["curve", "bits", "gamma", *SCORES, "of sRGB", "readout", "bits per frame"]]
     for cell in cells.values():
         settings = cell["settings"]
         gammas = " ".join(f"{value:.2f}" for value in settings["gamma"].values())
         scores = ["" if cell[name] is None else f"{cell[name]:.3f}" for name in SCORES]
         share = f"{cell['AP'] / reference:.0%}" if reference else ""
-        rows.append([settings["curve"], str(settings["bits"] or ""), gammas, *scores, share])
+        cost = settings.get("readout", ""), str(settings["bits_per_frame"])
+        rows.append([settings["curve"], str(settings["bits"] or ""), gammas, *scores, share, *cost])
     return rows
 
 

@@ -1,7 +1,7 @@
 """One detector under every curve and bit depth: fit what has a γ, then score all cells in one pass over the frames."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
@@ -22,8 +22,9 @@ from rawdet_hf.inference.options import PredictorOptions
 from rawdet_hf.inference.predictor import Predictor, load_predictor
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.saving.provenance import weights_checksum
+from rawdet_hf.sensor.readouts import READOUT_SETTINGS
 from rawdet_hf.tools.sweep.options import Cell, SweepOptions
-from rawdet_hf.tools.sweep.report import draw_strip, markdown_table, seen_by, write_tables
+from rawdet_hf.tools.sweep.report import draw_strip, markdown_table, write_tables
 from rawdet_hf.training.detection.train import train
 from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.files import check_same_settings, read_json, staged, write_json
@@ -68,10 +69,13 @@ def _sweep(options: SweepOptions) -> dict[str, dict[str, Any]]:
     frames = options.open("test")
     cells = options.cells(has_srgb="srgb" in frames.info.configs)
     datasets = {cell: options.open("test", srgb=True) if cell.curve == "srgb" else frames for cell in cells}
-    running = PredictorOptions(short_side=options.short_side, **options.values_of(DeviceOptions))
-    predictor = load_predictor(running, options.model, frames.info.class_names, frames.info.protocol)
+    running = PredictorOptions(
+        short_side=options.short_side, readout=options.readout, **options.values_of(DeviceOptions)
+    )
+    predictor = load_predictor(running, options.model, frames.info.class_names, frames.info)
     model, processor = predictor.model, predictor.processor
     check_protocol(model.config.protocol, frames)
+    frames.check_gives(processor.readout)
     _check_folder(options, frames, predictor)
     quantizers = {cell: _quantizer(cell, options, processor).to(model.device) for cell in cells}
 
@@ -99,7 +103,7 @@ def _sweep(options: SweepOptions) -> dict[str, dict[str, Any]]:
     write_tables(scores, options.out)
     for target in filter(None, (options.out / "scores.json", options.json)):
         write_json(target, scores)
-    _draw(datasets, found, quantizers, processor, options.out / "strip.jpg")
+    _draw(datasets, found, use, options.out / "strip.jpg")
     show(f"{markdown_table(scores)}\n\nThe tables, the plot and the strip are in {options.out}")
     return scores
 
@@ -108,6 +112,7 @@ def _check_folder(options: SweepOptions, frames: FrameDataset, predictor: Predic
     """Its tables are the results of one model on one dataset, and would be replaced."""
     file = options.out / "sweep.json"
     settings = {name: getattr(options, name) for name in FIXED} | {"test_data": frames.fingerprint()}
+    settings["readout"] = predictor.processor.readout
     settings["weights"] = weights_checksum(predictor.model)  # a folder or a Hub id can come to hold others
     if file.exists():
         if any((options.out / name).exists() for name in ("fits", "predictions")):
@@ -128,7 +133,7 @@ def _quantizer(cell: Cell, options: SweepOptions, processor: RawDetImageProcesso
     run = options.out / "fits" / cell.name
     shared = ("model", "data", "sensors", "steps", "batch_size", "gamma_mode", "device", "precision")
     values |= {name: getattr(options, name) for name in shared}
-    values |= {name: getattr(processor, name) for name in ("short_side", "resample", "demosaic")}
+    values |= {name: getattr(processor, name) for name in ("short_side", *READOUT_SETTINGS)}
     train("frozen", **values, max_aspect=processor.max_long_side / processor.short_side, out=run, score=False)
     quantizer = Quantizer(QuantizerSettings(**json.loads((run / "config.json").read_bytes())["quantizer"]))
     weights = load_file(run / "model.safetensors")
@@ -157,8 +162,7 @@ def _load(file: Path, made_from: list[str]) -> list[Prediction] | None:
 def _draw(
     datasets: Mapping[Cell, FrameDataset],
     found: Mapping[Cell, list[Prediction]],
-    quantizers: Mapping[Cell, Quantizer],
-    processor: RawDetImageProcessor,
+    use: Callable[[Cell], Predictor],
     target: Path,
 ) -> None:
     """Shows the frame whose number of objects is nearest to a handful."""
@@ -167,5 +171,5 @@ def _draw(
     panels = {}
     for cell, dataset in datasets.items():
         index = [labels.image_id for labels in dataset.labels].index(image_id)
-        panels[cell.name] = seen_by(quantizers[cell], processor.fit(dataset[index].frame)), found[cell][index]
+        panels[cell.name] = use(cell).seen(dataset[index].frame), found[cell][index]
     draw_strip(panels, shortest.info.class_names, target)

@@ -8,7 +8,7 @@ import numpy as np
 from accelerate import Accelerator
 from torch import Tensor
 
-from rawdet_hf.data.collate import batch_frames, batch_labels, pinned
+from rawdet_hf.data.collate import batch_labels, pinned
 from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.data.sampler import PlannedBatch, steps_per_epoch
 from rawdet_hf.models.processing import RawDetImageProcessor
@@ -51,11 +51,16 @@ class DetectionBatches:
         enlarged = (height // 2, width // 2), (height, width)  # which costs a pass more
         planes = random.random((4, height, width), np.float32)
         frame = RawFrame(planes, np.zeros(4), 1.0, (height, width), sampling=enlarged)
+        if self.processor.readout == "full" and not self.processor.srgb:
+            sides = np.array([stored.size for stored in self.dataset.stored_planes()])
+            largest = np.maximum(np.sort(sides).max(0)[:: -1 if height > width else 1], (height, width))
+            planes = random.random((4, *largest), np.float32)
+            frame = RawFrame(planes, np.zeros(4), 1.0, (height, width), picture_size=(height, width))
         return Batch(self._inputs([Example(frame, boxes, np.zeros(objects))] * count), ["noise"] * count)
 
     def _load(self, planned: PlannedBatch, mixes: bool) -> Batch:
         random, short_side = np.random.default_rng(planned.seed), planned.short_side or self.options.short_side
-        load = partial(self._example, short_side)
+        load = partial(self._example, short_side, mixes)
         if mixes:
             examples = [self.mixer(index, load, short_side, random) for index in planned.indices]
         else:
@@ -65,15 +70,18 @@ class DetectionBatches:
 
     def _inputs(self, examples: Sequence[Example]) -> dict[str, Tensor]:
         frames, boxes, classes = zip(*examples, strict=True)
-        return {**batch_frames(frames, self.processor.size_divisor), "labels": batch_labels(frames, boxes, classes)}
+        return {**self.processor.batch(frames), "labels": batch_labels(frames, boxes, classes)}
 
-    def _example(self, short_side: int, index: int, scale: float, flip: bool) -> Example:
+    def _example(self, short_side: int, mixes: bool, index: int, scale: float, flip: bool) -> Example:
         sample, processor = self.dataset[index], self.processor
         if scale != 1:
             short_side = int(np.clip(short_side * scale, SHORT_SIDES[0], SHORT_SIDES[-1]))
             processor = processor.changed(short_side=short_side)
         frame, kept = sample.frame, ~sample.labels.is_crowd
         boxes = sample.labels.boxes[kept]
+        if mixes and processor.readout in ("bin", "full"):  # the host could not demosaic or average a mixture's parts
+            is_small = frame.planes.shape[1] < fitted_size(frame.size, short_side, processor.max_long_side)[0]
+            processor = processor.changed(readout="blend" if is_small else "bin")
         if flip:
             frame, width = flip_frame(frame), frame.size[1]
             boxes = boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [width, 0, width, 0]

@@ -37,6 +37,7 @@ def new_processor(recipe: Recipe, protocol: str, num_labels: int) -> RawDetImage
     return RawDetImageProcessor(
         short_side=recipe.short_side,
         max_long_side=round(recipe.short_side * recipe.max_aspect),
+        readout=recipe.readout,
         resample=recipe.resample,
         demosaic=recipe.demosaic,
         srgb=recipe.curve == "srgb",
@@ -100,7 +101,7 @@ def new_model(recipe: Recipe, class_names: Sequence[str], protocol: str, sensors
             weight.requires_grad_(name.startswith("isp."))
     if settings.curve == (own := model.quantizer.settings).curve:  # no recipe sets the gain, and the weights expect it
         settings = replace(settings, gain=own.gain, gamma=settings.gamma or own.gamma)
-    set_quantizer(model, settings, keep_learned=recipe.gamma is None)
+    set_quantizer(model, settings, keep_gamma=recipe.gamma is None)
     return model
 
 

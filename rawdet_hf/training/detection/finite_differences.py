@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from rawdet_hf.frontends.auto.network import Network
 from rawdet_hf.models.base import RawDetector, RawDetectorOutput
 from rawdet_hf.training.accumulation import terms_and_divisors
 from rawdet_hf.training.devices import same_draws
@@ -25,10 +26,13 @@ class Probed(nn.Module):
     def __init__(self, model: RawDetector) -> None:
         super().__init__()
         self.quantizer = model.quantizer
+        for part in self.quantizer.modules():
+            if isinstance(part, Network):  # two passes tell nothing of so many weights
+                part.requires_grad_(False)
         self._models = [model.eval()]  # in a list, so that only the quantizer is shared between processes
 
     def forward(self, **inputs: Tensor) -> RawDetectorOutput:
-        weights = dict(self.quantizer.named_parameters())
+        weights = {name: weight for name, weight in self.quantizer.named_parameters() if weight.requires_grad}
         shares = self.quantizer.gamma_shares(inputs["groups"])
         with same_draws(shares.device):  # every pass of a step probes in one direction
             signs = {name: torch.randint_like(weight, 2) * 2 - 1 for name, weight in weights.items()}

@@ -96,6 +96,8 @@ def _in_levels_of(reference: RawFrame, frame: RawFrame, level: bool) -> np.ndarr
     gain = (reference.white_level - black) / (frame.white_level - own_black)
     if level:
         gain = gain * _brightness(reference) / _brightness(frame)
+        if reference.white_balance is not None and frame.white_balance is not None:  # one balance stands for all
+            gain = gain * (frame.white_balance / reference.white_balance)[[0, 1, 1, 2], None, None]
     if (gain == 1).all() and (black == own_black).all():
         return frame.planes
     counts = frame.planes * gain.astype(np.float32)

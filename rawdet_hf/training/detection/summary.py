@@ -42,6 +42,7 @@ def _input(options: TrainOptions, model: Any, processor: RawDetImageProcessor) -
         words.append(f"{settings.bits} bits" if settings.bits else "unquantized")
     if gammas:
         words.append(f"γ {shown(gammas)} ({'learned from there' if settings.learn_gamma else 'fixed'})")
+    words += [f"readout {processor.readout}"] * (settings.curve != "srgb")
     sides = sorted({options.short_sides[-1], processor.short_side})
     return ", ".join(
         [*words, f"short side {' to '.join(map(str, sides))}", *[f"ISP {model.config.isp}"] * bool(model.config.isp)]

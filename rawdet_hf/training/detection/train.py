@@ -8,7 +8,7 @@ from accelerate import Accelerator
 
 from rawdet_hf.data.dataset import FrameDataset
 from rawdet_hf.hub.sensors import recorded_sensors
-from rawdet_hf.inference.evaluate import check_protocol, predict_dataset, score_dataset
+from rawdet_hf.inference.evaluate import bits_per_frame, check_protocol, predict_dataset, score_dataset
 from rawdet_hf.inference.predictor import Predictor
 from rawdet_hf.models.frozen.detector import FrozenDetector
 from rawdet_hf.models.loading import load_detector
@@ -16,6 +16,7 @@ from rawdet_hf.models.patches.transformers import recompute_activations
 from rawdet_hf.models.runtime import compile_dense_parts
 from rawdet_hf.reports.run import History
 from rawdet_hf.reports.tables import scores_text
+from rawdet_hf.sensor.readouts import READOUT_SETTINGS, settled
 from rawdet_hf.training.detection.batches import DetectionBatches
 from rawdet_hf.training.detection.build import new_model, processor_for
 from rawdet_hf.training.detection.finite_differences import Probed
@@ -59,9 +60,11 @@ def train(options: TrainOptions) -> dict[str, Any]:
 
 def _train(options: TrainOptions, accelerator: Accelerator) -> dict[str, Any]:
     frames = options.open("train", srgb=options.curve == "srgb")
-    info = frames.info
+    info, options = frames.info, _with_readout(options, frames)
     scoring = replace(options, labels=None, class_map={})  # a label file describes one split
     test = scoring.open("test", srgb=options.curve == "srgb") if options.score and info.splits.get("test") else None
+    for dataset in filter(None, (frames, test)):
+        dataset.check_gives(str(options.readout))
     unlabelled = needs_self_labels(frames, options)
     training, held_out = _split(frames, replace(options, keep_empty=True) if unlabelled else options)
     run = RunFolder(options, Recipe, training.fingerprint(), training.checksums())
@@ -101,6 +104,13 @@ def _train(options: TrainOptions, accelerator: Accelerator) -> dict[str, Any]:
     return _finish(run, predictor, history, test, training, accelerator)
 
 
+def _with_readout(options: TrainOptions, frames: FrameDataset) -> TrainOptions:
+    """The data's, unless one was asked for. That of a built-in recipe yields where the data cannot give it."""
+    if options.readout and (options.stated & {*READOUT_SETTINGS} or frames.gives(options.readout)):
+        return options
+    return replace(options, **settled({"readout": frames.info.readout}))
+
+
 def _score_again(
     run: RunFolder, test: FrameDataset | None, training: FrameDataset, accelerator: Accelerator
 ) -> dict[str, Any]:
@@ -129,6 +139,7 @@ def _finish(
         scored = test, predict_dataset(predictor, test, accelerator)
         metrics = score_dataset(predictor, *scored)
         metrics["settings"].update(split="test", model_checksum=predictor.checksum())
+    run.bits_per_frame = bits_per_frame(predictor, training)
     finish_run(run, predictor.model, history, metrics, accelerator, training, scored)
     return metrics
 

@@ -12,10 +12,10 @@ from transformers.utils import ModelOutput
 
 from rawdet_hf.hub.config import label_fields
 from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification as Classifier
-from rawdet_hf.sensor.unprocessing import synthesize
 from rawdet_hf.training.pretraining.crops import seeded_for_timm
+from rawdet_hf.training.pretraining.exposing import exposed, picture_batch
 from rawdet_hf.training.pretraining.options import PretrainRecipe
-from rawdet_hf.training.pretraining.teachers import class_indices, counts_batch, picture_batch
+from rawdet_hf.training.pretraining.teachers import class_indices
 from rawdet_hf.utils.errors import RawDetError
 
 
@@ -39,6 +39,8 @@ def new_student(recipe: PretrainRecipe, teacher: Classifier, class_names: Sequen
         freeze_batch_norm=False,
         drop_path_rate=recipe.drop_path,
         image_size=recipe.short_side,
+        readout=recipe.own_readout,
+        photosites=recipe.photosites,
         demosaic=recipe.demosaic,
         random_bits=list(recipe.random_bits),
         teacher=teacher.config.teacher,
@@ -80,7 +82,7 @@ class Distillation(nn.Module):
             with seeded_for_timm(int(torch.randint(2**31, ()))):
                 pictures, targets = self.mix(pictures, classes)
         with self._random_depth():
-            features = student.features(counts_batch(synthesize(pictures, recipe, recipe.demosaic)))
+            features = student.features(exposed(pictures, recipe, student.config))
 
         losses = {}
         if labels is not None and targets is not None:

@@ -12,7 +12,8 @@ from accelerate import Accelerator
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from rawdet_hf.frontends.auto import DISPLAY_GAMMA
+from rawdet_hf.frontends.auto.exposure import DISPLAY_GAMMA
+from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.frontends.settings import QuantizerSettings
 from rawdet_hf.hub.config import RAW_BACKBONE, peek_config
 from rawdet_hf.inference.options import QuantizerOptions
@@ -22,11 +23,11 @@ from rawdet_hf.models.loading import reconfigure
 from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.sensor.exposures import Exposures
-from rawdet_hf.sensor.unprocessing import synthesize
 from rawdet_hf.training.pretraining.crops import fixed_crop, plan_fixed_crops, read_planes
+from rawdet_hf.training.pretraining.exposing import exposed, picture_batch
 from rawdet_hf.training.pretraining.images import NO_CLASS, Picture, PictureSet, open_pictures
 from rawdet_hf.training.pretraining.plots import plot_robustness, robustness_table
-from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, counts_batch, load_teacher, picture_batch
+from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, load_teacher
 from rawdet_hf.utils.errors import RawDetError, show
 from rawdet_hf.utils.kinds import Loaded
 from rawdet_hf.utils.memory import Halving
@@ -101,11 +102,16 @@ def _tally(student: Classifier, teacher: Classifier, pictures: Tensor, labels: T
     for brightness, noise in CONDITIONS:
         generator = torch.Generator(pictures.device).manual_seed(seed)
         exposures = Exposures(brightness=(brightness,), noise=(noise,))
-        counts = synthesize(pictures, exposures, student.config.demosaic, generator)
-        features = torch.cat(halving(lambda part: student.features(counts_batch(part)), counts))
+        batch = exposed(pictures, exposures, student.config, generator)
+        features = torch.cat(halving(partial(_features, student, batch), range(len(pictures))))
         agreed = student.head_for_teacher(features).argmax(1) == expected
         rows.append((agreed, student.classifier(features).argmax(1) == labels))
     return torch.stack([torch.stack(row) for row in rows]).sum(2)
+
+
+def _features(student: Classifier, batch: RawBatch, frames: range) -> Tensor:
+    parts: Any = (None if values is None else values[frames.start : frames.stop] for values in batch)
+    return student.features(RawBatch(*parts))
 
 
 def _load(side: int, job: Job) -> tuple[int, Sequence[np.ndarray], list[int]]:
@@ -128,10 +134,16 @@ def evaluate_backbone(options: Any) -> dict[str, Any]:
     student, teacher = _student_and_teacher(options.model, options.teacher)
     reconfigure(student, RawDetImageProcessor(), **options.values_of(QuantizerOptions))
     student.config.image_size = options.short_side or student.config.image_size
+    if options.readout:
+        student.config.readout, student.config.demosaic = options.readout, True
     precision = choose_precision(options.precision, device)
     metrics = measure_robustness(student.to(device), teacher.to(device), pictures, precision, options.limit)
     settings = {"model": str(options.model), "teacher": teacher.config.teacher, "short_side": student.config.image_size}
-    metrics["settings"] = settings | {"precision": precision, **asdict(student.quantizer.settings)}
+    metrics["settings"] = settings | {
+        "precision": precision,
+        "readout": student.config.readout,
+        **asdict(student.quantizer.settings),
+    }
     show(robustness_table(metrics))
     plot_robustness(metrics["robustness"], options.plot)
     show(f"The curves are in {options.plot}")
@@ -141,7 +153,7 @@ def evaluate_backbone(options: Any) -> dict[str, Any]:
 def _student_and_teacher(source: str, given: str | None) -> tuple[Any, Classifier]:
     if peek_config(source).get("model_type") != RAW_BACKBONE:
         student, teacher = (load_teacher(TEACHERS.get(name.lower(), name)) for name in (source, given or source))
-        set_quantizer(student, QuantizerSettings("gamma", None, DISPLAY_GAMMA, learn_gamma=False), keep_learned=False)
+        set_quantizer(student, QuantizerSettings("gamma", None, DISPLAY_GAMMA, learn_gamma=False), keep_gamma=False)
         return student, teacher
     if isinstance(source, Loaded):
         student, is_whole = borrowed(source.model).float(), isinstance(source.model, Classifier)

@@ -4,9 +4,10 @@ from dataclasses import KW_ONLY, MISSING, dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from rawdet_hf.frontends.settings import Bits, LogRange, QuantizerSettings
+from rawdet_hf.frontends.settings import AUTO_VERSION_HELP, AutoVersion, Bits, LogRange, QuantizerSettings
 from rawdet_hf.hub.config import check_model
-from rawdet_hf.sensor.exposures import Exposures
+from rawdet_hf.sensor.exposures import PHOTOSITES_HELP, Exposures, Photosites
+from rawdet_hf.sensor.readouts import READOUT_HELP, Readout
 from rawdet_hf.training.options import Fraction, Optimization, RunOptions
 from rawdet_hf.utils.errors import RawDetError
 from rawdet_hf.utils.kinds import Count, Limit, Name, OptionalModel, Positive, Several, Share, Weight
@@ -41,7 +42,10 @@ class PretrainRecipe(Optimization, Exposures):
     bits: Bits | None = option(None, "the bit depth (default: unquantized)", metavar="N|none")
     random_bits: Several[Bits] = option((), "each pass draws its depth from these and --bits")
     log_range: LogRange = option("sensor", "stretch the log over the sensor's range or over each frame's")
-    demosaic: bool = option(True, "mosaic each crop and demosaic it; otherwise each pixel is a whole quad")
+    auto_version: AutoVersion = option(2, AUTO_VERSION_HELP)
+    photosites: Photosites = option(1, PHOTOSITES_HELP)
+    readout: Readout | None = option(None, f"{READOUT_HELP} (default: blend, or bin with more --photosites)")
+    demosaic: bool = option(True, "mosaic each crop; otherwise each pixel is a whole quad")
 
     short_side: CropSide = option(224, "the side of the square crops")
     min_area: Fraction = option(0.08, "the least share of a picture that a crop covers")
@@ -56,13 +60,21 @@ class PretrainRecipe(Optimization, Exposures):
         super().__post_init__()
         if self.gamma is not None:
             self.quantizer.check_has_gamma()
+        if not self.demosaic and (self.readout or self.photosites > 1):
+            raise RawDetError("--demosaic=False makes no mosaic to read out; leave out --readout and --photosites")
         if self.gamma_learning_rate is not None:
             raise RawDetError("pre-training keeps its curve fixed; leave out --gamma-learning-rate")
 
     @property
+    def own_readout(self) -> Readout:
+        return self.readout or ("skip" if not self.demosaic else "bin" if self.photosites > 1 else "blend")
+
+    @property
     def quantizer(self) -> QuantizerSettings:
         gamma = self.gamma or (AODRAW_GAMMA if self.curve == "gamma" else None)
-        return QuantizerSettings(self.curve, self.bits, gamma, learn_gamma=False, log_range=self.log_range)
+        return QuantizerSettings(
+            self.curve, self.bits, gamma, learn_gamma=False, log_range=self.log_range, auto_version=self.auto_version
+        )
 
 
 @dataclass

@@ -8,12 +8,10 @@ import torch
 from timm.data import ImageNetInfo
 from torch import Tensor
 
-from rawdet_hf.frontends.batch import RawBatch
 from rawdet_hf.frontends.settings import QuantizerSettings
 from rawdet_hf.hub.config import class_names_of, label_fields
 from rawdet_hf.models.backbones.model import RawBackboneConfig, RawBackboneForImageClassification
 from rawdet_hf.models.backbones.weights import Weights, read_weights
-from rawdet_hf.sensor.exposures import FULL_SCALE
 from rawdet_hf.utils.errors import RawDetError
 
 TEACHERS = {
@@ -75,19 +73,3 @@ def class_indices(names: Sequence[str], config: RawBackboneConfig) -> list[int] 
         if names and set(names) <= set(table):
             return [table.index(name) for name in names]
     return None
-
-
-def picture_batch(pictures: Tensor) -> RawBatch:
-    """B×3×H×W sRGB in 0–1, for a teacher."""
-    return _whole_frames(torch.cat([pictures[:, :2], pictures[:, 1:]], 1), 1)
-
-
-def counts_batch(counts: Tensor) -> RawBatch:
-    """What `synthesize` gives, for a student."""
-    return _whole_frames(counts, FULL_SCALE)
-
-
-def _whole_frames(planes: Tensor, white_level: float) -> RawBatch:
-    count = len(planes)
-    sizes = torch.stack([planes.new_full((count,), side, dtype=torch.long) for side in planes.shape[2:]], 1)
-    return RawBatch(planes, planes.new_zeros(count, 4), planes.new_full((count,), white_level), sizes)

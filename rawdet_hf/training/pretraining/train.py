@@ -87,7 +87,6 @@ def _processor(options: PretrainOptions) -> RawDetImageProcessor:
     return RawDetImageProcessor(
         short_side=options.short_side,
         max_long_side=2 * options.short_side,
-        resample="bilinear" if options.demosaic else "nearest",
-        demosaic=options.demosaic,
+        readout=options.own_readout,
         size_divisor=1,  # padding would enter the pooled feature
     )

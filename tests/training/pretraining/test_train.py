@@ -19,8 +19,9 @@ from rawdet_hf.models.backbones.model import RawBackboneConfig
 from rawdet_hf.training import loop
 from rawdet_hf.training.pretraining import distillation
 from rawdet_hf.training.pretraining.distillation import Distillation, new_student
+from rawdet_hf.training.pretraining.exposing import picture_batch
 from rawdet_hf.training.pretraining.options import PretrainRecipe
-from rawdet_hf.training.pretraining.teachers import class_indices, default_class_names, load_teacher, picture_batch
+from rawdet_hf.training.pretraining.teachers import class_indices, default_class_names, load_teacher
 from rawdet_hf.training.recipes import load_recipe, recipe_names
 from rawdet_hf.utils.errors import RawDetError
 
@@ -158,10 +159,8 @@ def test_each_term_switches_off_and_leaves_no_weight_without_a_gradient(teacher,
 
 def test_the_terms_are_the_papers_on_one_mixed_crop_and_the_teacher_keeps_no_activations(teacher, monkeypatch):
     model, forward = step(teacher, mixup=1.0, logit_weight=2, feature_weight=3)
-    seen, synthesize, student = {}, distillation.synthesize, model.models[0]
-    monkeypatch.setattr(
-        distillation, "synthesize", lambda crops, *more: synthesize(seen.setdefault("crops", crops), *more)
-    )
+    seen, exposed, student = {}, distillation.exposed, model.models[0]
+    monkeypatch.setattr(distillation, "exposed", lambda crops, *more: exposed(seen.setdefault("crops", crops), *more))
     hooks = [
         part.classifier.register_forward_hook(
             lambda _, inputs, logits, name=name: seen.update({name: (*inputs, logits)})

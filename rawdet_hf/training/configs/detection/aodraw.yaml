@@ -4,8 +4,7 @@ _aodraw:
   bits: none
   gamma: 0.45454545454545453 # 1 / 2.2
   learn_gamma: false
-  demosaic: true
-  resample: bilinear
+  readout: blend
   short_side: 1024
   max_aspect: 2
   min_scale: 0.78125 # 800

@@ -14,6 +14,7 @@ frozen:
 rawdet7/frozen:
   extends: frozen
   curve: log-gamma
+  readout: skip # where the data can give it
   epochs: 50
   batch_size: 16
   probe: false

@@ -4,6 +4,7 @@ _rawdet7:
   backbone: r50
   curve: log-gamma
   bits: 4
+  readout: skip # where the data can give it
   short_side: 800
   min_scale: 0.6
   epochs: 140
