@@ -94,16 +94,17 @@ class Quantizer(nn.Module):
             return self.photosite_codes(batch, dither).sub_(dither)
 
     def _paper_pictures(self, planes: Tensor, levels: int | None, batch: RawBatch) -> Tensor:
-        """`skip` is the paper's benchmark, which does not demosaic."""
+        """A mosaic with fewer quads than the picture has pixels is demosaiced, but for the benchmark's `skip`."""
         top = levels - 1 if levels else 1
 
         def by_quads() -> Tensor:
             colours = _three_colours(planes, floored=bool(levels))
             return at_picture_size(colours / top if levels else colours, batch)
 
-        if batch.readouts is None:
+        if batch.readouts is None or batch.sensor_sizes is None:
             return by_quads()
-        demosaics = is_whole_mosaic(batch) & (batch.readouts[:, 0] != READOUTS.index("skip"))
+        is_smaller = (batch.sensor_sizes < batch.image_sizes).any(1)
+        demosaics = is_whole_mosaic(batch) & is_smaller & (batch.readouts[:, 0] != READOUTS.index("skip"))
         return either(demosaics, lambda: demosaiced(planes, batch, _bilinear) / top, by_quads)
 
     def _curve(self, batch: RawBatch) -> Tensor:

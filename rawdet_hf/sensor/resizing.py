@@ -31,7 +31,8 @@ def resize_frame(frame: RawFrame, size: tuple[int, int], resample: Resample = "n
     if tuple(size) == frame.planes.shape[1:]:
         return frame
     if resample == "nearest":
-        return replace(frame, planes=_nearest(frame.planes, size), sampling=(frame.planes.shape[1:], tuple(size)))
+        sampling = frame.planes.shape[1:], tuple(size)
+        return replace(frame, planes=_nearest(frame.planes, size), sampling=sampling, readout="skip")
     return replace(frame, planes=_interpolated(frame, size, resample))
 
 

@@ -117,7 +117,7 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
         if short_side is not None and short_side < min(frame.planes.shape[1:]):
             size = fitted_size(frame.planes.shape[1:], short_side)
             if self.source.is_demosaiced:  # sampled, as its earlier frames in a folder of format 1 were
-                frame = resize_frame(frame, size)
+                frame = replace(resize_frame(frame, size), readout="blend")
             else:
                 frame = reduced(frame, size, self.source.readout)
         return Sample(frame, sample.labels)
