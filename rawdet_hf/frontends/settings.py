@@ -11,7 +11,7 @@ from rawdet_hf.utils.kinds import between
 Curve = Literal["linear", "log", "gamma", "log-gamma", "auto", "srgb"]
 GammaMode = Literal["single", "time", "sensor"]
 LogRange = Literal["sensor", "frame"]
-AutoVersion = Literal[1, 2]
+AutoVersion = Annotated[int, between(1, 2)]
 AUTO_VERSION_HELP = "1 is the auto curve of release 0.1.0"
 TIMES_OF_DAY = ("day", "night")
 MAX_BITS = 16
@@ -34,7 +34,7 @@ class QuantizerSettings:
         for name, choices in (("curve", Curve), ("gamma_mode", GammaMode), ("log_range", LogRange)):
             if getattr(self, name) not in get_args(choices):
                 raise unknown_name(name, getattr(self, name), get_args(choices))
-        if self.auto_version not in get_args(AutoVersion):
+        if self.auto_version not in (1, 2):
             raise RawDetError(f"this release has no version {self.auto_version} of the auto curve; upgrade rawdet-hf")
         if self.bits is not None and not 1 <= self.bits <= MAX_BITS:
             raise RawDetError(f"cannot quantize to {self.bits} bits; choose 1 to {MAX_BITS}, or none")

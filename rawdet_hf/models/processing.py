@@ -138,7 +138,7 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
             source = f"{image}: " if isinstance(image, str | os.PathLike) else ""
             remedy = "a RAW curve" if self.srgb else "--curve=srgb"
             raise RawDetError(f"{source}the model takes {kinds[self.srgb]}, not {kinds[frame.is_srgb]}; use {remedy}")
-        if not can_give(frame.readout, self.readout) and frame.is_mosaic and not frame.is_whole:
+        if not can_give(frame.readout, self.readout) and not self.srgb and not frame.is_whole:
             raise lacks_readout("the frame", frame.readout, self.readout)
         if not self.srgb and frame.protocol != self.protocol:
             raise RawDetError(

@@ -22,7 +22,11 @@ def stated_matrix(embedded: np.ndarray, xyz_to_camera: np.ndarray) -> np.ndarray
     matrix = embedded[:3, :3] if embedded.any() else _to_srgb(xyz_to_camera[:3])
     # A DNG must have a matrix, so those who know none write the identity. No camera sees XYZ.
     is_placeholder = np.allclose(matrix, _to_srgb(np.eye(3)), atol=0.01)
-    if is_placeholder or not (np.allclose(matrix.sum(1), 1, atol=0.05) and abs(matrix).max() < MAX_ENTRY):
+    if (
+        is_placeholder
+        or np.linalg.det(np.nan_to_num(matrix)) < 0.1
+        or not (np.allclose(matrix.sum(1), 1, atol=0.05) and abs(matrix).max() < MAX_ENTRY)
+    ):
         return None
     return (matrix / matrix.sum(1, keepdims=True)).astype(np.float32)
 

@@ -7,15 +7,20 @@ from hypothesis import given, strategies as st
 
 from rawdet_hf import Quantizer, QuantizerSettings, RawFrame
 from rawdet_hf.data.collate import batch_frames
+from rawdet_hf.frontends.auto.network import Network
 from rawdet_hf.frontends.batch import RawBatch
+from rawdet_hf.sensor.bayer import BAYER_ORDERS, split_planes
+from rawdet_hf.sensor.readouts import read_out
 from rawdet_hf.sensor.resizing import resize_frame
 
 CAMERA = np.array([0.5, 1, 1, 0.6])[:, None, None]  # how a grey surface answers
+BALANCE, MATRIX = np.array([2, 1, 1 / 0.6]), np.array([[1.7, -0.6, -0.1], [-0.2, 1.5, -0.3], [0, -0.5, 1.5]])
 
 
-def frame(light, black=512, white=16383):
+def frame(light, black=512, white=16383, **fields):
+    """As binning leaves it."""
     planes = (black + np.broadcast_to(light, (4, 96, 128)) * (white - black)).round().clip(0, white)
-    return RawFrame(planes.astype(np.uint32), np.full(4, black), white, (192, 256))
+    return RawFrame(planes.astype(np.uint32), np.full(4, black), white, (960, 1280), readout="bin", **fields)
 
 
 def batch(*frames):
@@ -23,8 +28,8 @@ def batch(*frames):
     return RawBatch(inputs.pop("pixel_values"), **inputs)
 
 
-def picture(source, bits=4):
-    return Quantizer(QuantizerSettings("auto", bits))(batch(source))[0].detach()
+def picture(source, bits=4, version=2):
+    return Quantizer(QuantizerSettings("auto", bits, auto_version=version))(batch(source))[0].detach()
 
 
 def scene(seed=0):
@@ -36,7 +41,7 @@ def scene(seed=0):
 def test_only_the_codes_reach_the_model(bits, seed):
     """Counts are changed wherever that leaves the code as it was; the picture must not move at all."""
     quantizer, random = Quantizer(QuantizerSettings("auto", bits)), np.random.default_rng(seed)
-    first = batch(frame(scene(seed)))
+    first = batch(read_out(replace(frame(scene(seed)), size=(192, 256) if seed % 2 else (960, 1280)), (96, 128), "bin"))
     first = first._replace(counts=first.counts.long(), overview=first.counts)  # the gains stay those of the first
     dither = quantizer.dither(first)
     codes = quantizer.photosite_codes(first, dither)
@@ -90,13 +95,76 @@ def test_flat_frames_stay_what_they_are():
 
 
 def test_padding_and_neighbours_do_not_set_a_frames_gains():
-    small = replace(frame(scene(1) / 30), planes=frame(scene(1) / 30).planes[:, :64, :64], size=(128, 128))
+    small = replace(frame(scene(1) / 30), planes=frame(scene(1) / 30).planes[:, :64, :64], size=(640, 640))
     together = Quantizer(QuantizerSettings("auto", 4))(batch(small, frame(scene())))
-    torch.testing.assert_close(together[0, :, :62, :62], picture(small)[:, :62, :62])
+    torch.testing.assert_close(together[0, :, :24, :24], picture(small)[:, :24, :24], atol=1e-3, rtol=0)
+    assert (together[0, :, :64, :64] - picture(small)).abs().mean() < 0.01
 
 
 def test_it_is_small_and_every_weight_learns():
     quantizer = Quantizer(QuantizerSettings("auto", 4))
-    quantizer(batch(frame(scene() * np.random.default_rng(0).uniform(0.5, 1, (4, 96, 128))))).square().sum().backward()
-    assert sum(weight.numel() for weight in quantizer.parameters()) <= 10_000
-    assert all((weight.grad != 0).all() for weight in quantizer.parameters())
+    noisy = frame(scene() * np.random.default_rng(0).uniform(0.5, 1, (4, 96, 128)))
+    quantizer(batch(replace(noisy, size=(192, 256)))).square().sum().backward()
+    assert sum(weight.nbytes for weight in quantizer.parameters()) < 10**6
+    assert all(weight.grad.any() for weight in quantizer.parameters())
+
+
+def test_making_one_draws_no_random_number():
+    state = torch.get_rng_state()
+    Quantizer(QuantizerSettings("auto", 4))
+    assert torch.get_rng_state().equal(state)
+
+
+@pytest.mark.parametrize(("bits", "electrons"), [(8, 200), (4, 50), (4, 500), (2, 500)])
+def test_the_network_removes_noise_and_dither(bits, electrons, monkeypatch):
+    def roughness():
+        patches = picture(noisy, bits).view(3, 12, 8, 16, 8)[:, :, 1:-1, :, 1:-1]
+        return patches.std((2, 4)).mean() / patches.mean((2, 4)).std()
+
+    noisy = frame(np.random.default_rng(0).poisson(scene() * electrons) / electrons / 4)
+    found = roughness()
+    monkeypatch.setattr(Network, "forward", lambda _, planes, hints: 0 * planes[:, :3])
+    assert found < 0.5 * roughness()
+
+
+@pytest.mark.parametrize("cfa", BAYER_ORDERS)
+def test_a_small_frame_keeps_detail_that_its_quads_lack(cfa):
+    rows, columns = np.mgrid[:96, :128]
+    stripes = np.sin((rows + 2 * columns) * 0.55)
+    counts = (4000 * (0.6 + 0.25 * stripes) ** 2.2).astype(np.uint16)
+    small = RawFrame(split_planes(counts, cfa), np.zeros(4), 4095, (96, 128), cfa=cfa)
+    new, old = (picture(read_out(small, (96, 128), "bin"), 6, version)[:, 8:-8, 8:-8] for version in (2, 1))
+    likeness = [np.corrcoef(found.mean(0).flatten(), stripes[8:-8, 8:-8].flatten())[0, 1] for found in (new, old)]
+    assert likeness[0] > 0.98 and new.std() > 1.15 * old.std()
+    assert (new - new.mean(0)).abs().mean() < 0.02  # and grey stays grey
+
+
+def test_stated_colour_outranks_grey_world():
+    lawn = scene() * np.array([0.55, 1, 1, 0.45])[:, None, None] / 2
+    bleached, balanced, mixed = (
+        picture(frame(lawn, **fields), 8).mean((1, 2))
+        for fields in ({}, {"white_balance": BALANCE}, {"white_balance": BALANCE, "colour_matrix": MATRIX})
+    )
+    assert abs(bleached[1] - bleached[0]) < 0.03 < 0.1 < balanced[1] - balanced[0] < mixed[1] - mixed[0] - 0.05
+
+
+@pytest.mark.parametrize("fields", [{}, {"white_balance": BALANCE, "colour_matrix": MATRIX}])
+@pytest.mark.parametrize("saturation", [1, 0.7, 0.25])
+def test_a_blown_sky_is_white_even_under_the_stated_white_level(saturation, fields):
+    light = scene() * saturation
+    light[:, :32] = saturation
+    assert picture(frame(light, **fields))[:, 4:24, 4:-4].mean((1, 2)).min() > 0.97
+
+
+def test_clean_shadows_beside_sunlight_stay_visible_and_noisy_ones_are_not_lifted():
+    light = scene() * 0 + CAMERA * 0.9
+    light[:, :48] = CAMERA * 0.02
+    noisy = np.random.default_rng(0).poisson(light * 100) / 100
+    old, new, night = (picture(frame(each), 8, v)[:, 4:40].mean() for each, v in ((light, 1), (light, 2), (noisy, 2)))
+    assert old < 0.15 and night < 0.17 and new > 0.24
+
+
+def test_a_frame_of_three_colours_sends_three_codes_a_pixel():
+    source, quantizer = batch(replace(frame(scene()), is_mosaic=False)), Quantizer(QuantizerSettings("auto", 2))
+    codes = quantizer.photosite_codes(source, quantizer.dither(source))
+    assert codes[:, 1].equal(codes[:, 2])

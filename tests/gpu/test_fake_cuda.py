@@ -16,7 +16,7 @@ from support.fake_cuda import CUDA, DeviceFault, backward, fake_cuda
 from torch.nn import functional
 
 from rawdet_hf import FrozenDetector, Quantizer, QuantizerSettings
-from rawdet_hf.frontends.batch import RawBatch, group_id
+from rawdet_hf.frontends.batch import RawBatch, group_id, inside_frames
 from rawdet_hf.frontends.isp import ISPS
 from rawdet_hf.frontends.settings import Curve, GammaMode, LogRange
 from rawdet_hf.models.backbones.catalog import BACKBONES
@@ -33,12 +33,16 @@ FRAME_SIZE = 64 * 96
 each_precision = pytest.mark.parametrize("precision", ["bf16", "fp16"])
 
 
-def processed(dtype=torch.uint16, tiles=False):
-    """All that a processor can give. The second frame was enlarged."""
+def processed(dtype=torch.uint16, tiles=False, full=False):
+    """All that a processor can give. The second frame is a small mosaic; under `full`, the first is a larger one."""
     inputs = make_batch(FRAMES)
     inputs["pixel_values"] = inputs["pixel_values"].to(dtype)
     inputs["sensor_sizes"] = torch.tensor([[64, 96], [30, 35]])
     inputs["groups"] = torch.tensor([[group_id("a"), group_id("day")], [-1, -1]])
+    inputs["readouts"], inputs["colour"] = torch.tensor([[0, 4], [0, 3]]), torch.eye(3)[[0, 0, 1, 2]].repeat(2, 1, 1)
+    if full:
+        inputs["pixel_mask"] = inside_frames(inputs["image_sizes"], (64, 96))[:, 0]
+        inputs["pixel_values"], inputs["sensor_sizes"][0] = inputs["pixel_values"].repeat(1, 1, 2, 2), 120
     return inputs | ({"overview": inputs["pixel_values"][..., ::4, ::4].clone()} if tiles else {})
 
 
@@ -91,6 +95,12 @@ def test_each_isp_trains_and_predicts_on_tiles(isp, precision):
     check_detector(small_detector("retinanet", isp=isp), precision, processed(tiles=True))
 
 
+@each_precision
+@pytest.mark.parametrize("full", [False, True])
+def test_the_reconstruction_trains_with_a_detector(full, precision):
+    check_detector(small_detector("retinanet", quantizer={"curve": "auto"}), precision, processed(full=full))
+
+
 @pytest.mark.parametrize(("precision", "recomputes"), [("bf16", False), ("fp16", True)])
 @pytest.mark.parametrize("kind", stock.KINDS)
 def test_each_frozen_detector_trains_and_predicts(kind, precision, recomputes, tmp_path):
@@ -119,15 +129,19 @@ def test_a_loaded_model_fetches_no_kernels_from_the_hub(is_frozen, tmp_path):
 def test_each_quantizer_gives_the_cpus_picture_without_waiting(curve, precision):
     modes = get_args(GammaMode) if QuantizerSettings(curve).has_gamma else ["single"]
     ranges = get_args(LogRange) if "log" in curve else ["sensor"]
-    inputs = processed(), processed(torch.uint32, tiles=True), processed(torch.float32)
+    inputs = processed(), processed(torch.uint32, tiles=True), processed(torch.float32, full=True)
     for mode, log_range, bits, each in product(modes, ranges, (4, None), inputs):
         quantizer = Quantizer(QuantizerSettings(curve, bits, 0.5, True, mode, ("a", "b"), log_range))
         batch = RawBatch(each["pixel_values"], *map(each.get, RawBatch._fields[1:]))
-        expected = quantizer(batch).detach()
+        levels = bits and 2**bits
+        expected, received = quantizer(batch).detach(), quantizer._received(batch, levels).detach()
         with fake_cuda(float64_limit=FRAME_SIZE) as device, autocast(CUDA, precision):
-            pictures = quantizer.to(CUDA)(RawBatch(*(part if part is None else part.to(CUDA) for part in batch)))
+            moved_batch = RawBatch(*(part if part is None else part.to(CUDA) for part in batch))
+            pictures = quantizer.to(CUDA)(moved_batch)
             assert not device.waits
-            assert torch.equal(pictures.cpu(), expected)
+            assert torch.equal(quantizer._received(moved_batch, levels).cpu(), received)
+            # Only auto's network, which works on finished codes, follows autocast.
+            torch.testing.assert_close(pictures.cpu(), expected, rtol=0, atol=0.06 if curve == "auto" else 0)
 
 
 def student_and_teacher(**options):
@@ -140,7 +154,11 @@ def student_and_teacher(**options):
 
 
 @each_precision
-@pytest.mark.parametrize("options", [{}, {"mixup": 0.8, "bits": 4}, {"cutmix": 1.0, "demosaic": False}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"mixup": 0.8, "bits": 4}, {"cutmix": 1.0, "demosaic": False}, {"photosites": 3, "curve": "auto"}],
+    ids=str,
+)
 def test_pretraining_steps(options, precision):
     student, teacher, recipe, inputs = student_and_teacher(**options)
     with fake_cuda(float64_limit=64 * 64):

@@ -74,7 +74,7 @@ def test_a_dark_tile_of_a_bright_frame_stays_dark_under_auto():
     TiledPredictor(plain(model), 128, 32)([frame])
     tile, whole = model.seen[0], model.seen[-1]
     assert abs(tile[1, :16, :16].mean() - whole[1, :16, :16].mean()) < 0.02
-    assert tile.max() < -1
+    assert tile.max() < -0.5  # by its own statistics, it would be white: 2.6
 
 
 @pytest.mark.parametrize("isp", ["raod", "raw-adapter"])

@@ -48,10 +48,10 @@ class Reconstruction(Auto):
             if batch.colour is None
             else (self._matrix()[:, :, None] * batch.colour[:, None, 1:]).sum(2)
         )
-        linear = clean.clamp(1e-3, 1).log().mul_(1 / DISPLAY_GAMMA).exp()  # several times faster than pow
+        linear = clean.clamp(1e-3, 1.0).log().mul_(1 / DISPLAY_GAMMA).exp()  # several times faster than pow
         columns = matrix[..., None, None]  # not a matrix product, which TF32 would round
         mixed = (linear[:, :1] * columns[:, :, 0]).addcmul_(linear[:, 1:2], columns[:, :, 1])
-        mixed = mixed.addcmul_(linear[:, 2:], columns[:, :, 2]).clamp_(DARKEST, 1)
+        mixed = mixed.addcmul_(linear[:, 2:], columns[:, :, 2]).clamp_(DARKEST, 1.0)
         inverse = mixed.log().mul_(-DISPLAY_GAMMA).exp()
         return self._tone(((1 + lift) / (inverse + lift)).sub_(0.5)).clamp_(0, 1)
 
@@ -73,10 +73,12 @@ def _shadow_lift(samples: Tensor) -> Tensor:
     _, green1, green2, _ = samples.unbind(1)
     measures = torch.stack([samples.mean(1), (green1 - green2).square() / 2], 1)
     means, variances = functional.avg_pool2d(measures, 2).flatten(2).unbind(1)  # which evens out noise and dither
-    shadows, places = means.topk(round(SHADOW_SHARE * (GRID // 2) ** 2), largest=False)
-    level, noise = shadows[:, -1].clamp(min=1e-3), variances.gather(1, places).mean(1).sqrt().clamp(min=1e-3)
+    level = means.topk(round(SHADOW_SHARE * (GRID // 2) ** 2), largest=False).values[:, -1:]
+    is_shadow = (means <= level).float()  # not topk's places: codes tie often, and each runtime would choose others
+    noise = ((variances * is_shadow).sum(1) / is_shadow.sum(1)).sqrt().clamp(min=1e-3)
+    level = level[:, 0].clamp(min=1e-3)
     wanted = (SHADOW_LEVEL - level) / (level * (1 - SHADOW_LEVEL))
-    return wanted.minimum(MAX_NOISE / noise - 1).clamp(0, MAX_LIFT)[:, None, None, None]
+    return wanted.minimum(MAX_NOISE / noise - 1).clamp(0.0, MAX_LIFT)[:, None, None, None]
 
 
 def _hints(levels: int | None, batch: RawBatch) -> Tensor:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def save(folder, name, frames=None, short_side=64, **fields):
                 part.weight *= 20 if part_name == "head.classes" else 1
                 part.bias.fill_(-2)
         for weight_name, weight in model.named_parameters():
-            if weight_name.startswith("quantizer.") or not weight.any():
+            if (weight_name.startswith("quantizer.") and "network" not in weight_name) or not weight.any():
                 weight += 0.05 * torch.randn_like(weight)
         model.train()(**processor(frames or [noise_frame(64, 96)] * 2))
         for buffer_name, buffer in model.named_buffers():
@@ -68,6 +69,23 @@ def test_a_graph_of_fixed_size_gives_pytorchs_boxes_for_each_sensor(tmp_path):
     assert json.loads(session.get_modelmeta().custom_metadata_map["class_names"]) == ["class 0", "class 1", "class 2"]
     assert (tmp_path / "graph.curve.csv").read_text().startswith("count,code_a,code_b\n0,0,0\n")
     assert b"rawdet_hf/" not in (tmp_path / "graph.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("readout", "curve", "more"),
+    [
+        ("bin", "auto", []),
+        pytest.param("full", "auto", [], marks=pytest.mark.slow),
+        pytest.param("full", "log", ["--size", 64, 96], marks=pytest.mark.slow),
+    ],
+)
+def test_a_graph_reads_small_and_large_frames_out_as_the_model_does(readout, curve, more, tmp_path):
+    model, processor = save(tmp_path, "retinanet", backbone="test_resnet", quantizer={"curve": curve, "bits": 4})
+    session = export(tmp_path, "--readout", readout, *more)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["processor"])["readout"] == readout
+    small = replace(noise_frame(30, 40), cfa="GBRG", white_balance=np.array([2, 1, 1.5]))
+    for frame in (small, noise_frame(150, 200)):
+        assert_same_boxes(session, model, processor.changed(readout=readout)(frame))
 
 
 @pytest.mark.slow
