@@ -160,11 +160,8 @@ def test_a_model_of_format_1_keeps_its_auto_through_saving_and_training(tmp_path
     model.save_pretrained(tmp_path / "copy")
     assert AutoModel.from_pretrained(tmp_path / "copy").quantizer.settings.auto_version == 1
     options = {"data": FORMAT_1 / "data", "model": FORMAT_1 / "auto", "steps": 1, "batch_size": 2, "device": "cpu"}
-    own = {name: getattr(model.config, name) for name in ("neck_channels", "head_convs")}
     for version, given in ((1, {}), (2, {"auto_version": 2})):
-        settings = rawdet_hf.train(
-            "demo", detector="yolox", config=own, out=tmp_path / str(version), **options, **given
-        )["settings"]
+        settings = rawdet_hf.train("aodraw/yolox-tiny", out=tmp_path / str(version), **options, **given)["settings"]
         assert (settings["auto_version"], settings["readout"]) == (version, "skip")
 
 

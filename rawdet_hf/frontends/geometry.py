@@ -10,6 +10,8 @@ from rawdet_hf.frontends.batch import RawBatch, is_free_to_ask
 from rawdet_hf.frontends.enlarging import first_copy, interpolate_copies, line_counts, take_lines
 from rawdet_hf.sensor.bayer import BAYER_ORDERS
 
+MARGIN = 3  # quads beyond a frame: one for its order, and as many as demosaicing reaches, so that padding plays no part
+
 
 def is_whole_mosaic(batch: RawBatch) -> Tensor:
     """B: the frame's planes are neighbouring photosites, and no larger than its picture."""
@@ -43,7 +45,7 @@ def demosaiced(planes: Tensor, batch: RawBatch, demosaic: Callable[[Tensor], Ten
     lines, places = [], []
     for axis, shift in enumerate(flag.long() for flag in is_red_second):
         size, distinct = line_counts(batch, axis)
-        count = 1 + (int(distinct.max()) if is_free_to_ask(distinct) else batch.picture_shape[axis])
+        count = MARGIN + (int(distinct.max()) if is_free_to_ask(distinct) else batch.picture_shape[axis])
         # Another order is RGGB from one line earlier. Beyond the frame, its last quad repeats.
         quads = torch.arange(count, device=size.device)
         lines.append(
