@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -145,11 +146,13 @@ def test_simulating_large_frames(tmp_path):
     write_json(tmp_path / "photos" / "test.json", coco({"a.jpg": ((48, 64), [("car", [10, 8, 20, 12])])}))
     deviations = {}
     for readout in ("bin", "skip"):
-        options = {"photosites": 8, "short_side": 48, "readout": readout, "configs": ["raw"]}
+        options = {"photosites": 8, "short_side": 48, "readout": readout, "configs": ["raw", "srgb"]}
         sample = open_dataset(rawdet_hf.simulate(tmp_path / "photos", out=tmp_path / readout, **options), "test")[0]
         frame, labels = sample.frame, sample.labels
         assert frame.size == (384, 512) and labels.boxes.tolist() == [[80, 64, 240, 160]]
         deviations[readout] = frame.planes[1].std()
+    ranges = [open_dataset(tmp_path / "bin", "test", config=config).info.area_ranges[0] for config in ("raw", "srgb")]
+    assert ranges == [(8 * 32) ** 2, 32**2]
     assert deviations["skip"] / deviations["bin"] == pytest.approx(4, rel=0.1)
     red, green, blue = frame.colour_matrix @ (frame.planes[[0, 1, 3]].mean((1, 2)) * frame.white_balance)
     assert (red / green, blue / green) == pytest.approx((2.29, 0.24), abs=0.05)  # of the picture's linear light
@@ -162,7 +165,7 @@ def test_a_model_of_format_1_keeps_its_auto_through_saving_and_training(tmp_path
     options = {"data": FORMAT_1 / "data", "model": FORMAT_1 / "auto", "steps": 1, "batch_size": 2, "device": "cpu"}
     for version, given in ((1, {}), (2, {"auto_version": 2})):
         settings = rawdet_hf.train("aodraw/yolox-tiny", out=tmp_path / str(version), **options, **given)["settings"]
-        assert (settings["auto_version"], settings["readout"]) == (version, "skip")
+        assert (settings["auto_version"], settings["readout"]) == (version, "blend")
 
 
 def test_a_new_config_is_not_taken_for_one_of_format_1(tmp_path):
@@ -181,3 +184,27 @@ def test_the_command_that_began_a_run_of_format_1_still_repeats_it(data, tmp_pat
     assert json.loads((tmp_path / "metrics.json").read_text())["settings"]["readout"] == "skip"
     with pytest.raises(SystemExit, match="readout = skip"):
         main([*words, "--readout", "bin"])
+
+
+def test_a_folder_of_format_1_keeps_one_set_of_columns_until_it_is_overwritten(tmp_path):
+    """`datasets` takes them from the first shard. Nor may one split have colour and another none."""
+    source = write_large(tmp_path / "frames", train=["a.dng"], test=["c.dng"])
+    with mock.patch("rawdet_hf.data.build.prepare.ROW_VERSION", 1):
+        folder = prepared("coco", source, readout="skip", short_side=64)
+    write_large(source, test=["c.dng", "d.dng"])
+    for overwrite in (False, True):
+        rows = load_dataset(str(prepared("coco", source, overwrite=overwrite)), "raw", cache_dir=tmp_path / "cache")
+        has_colour = [rawdet_hf.decode_row(row).white_balance is not None for split in rows.values() for row in split]
+        assert has_colour == [overwrite] * 3 and read_info(folder)["readout"] == "skip"
+
+
+def test_a_size_and_the_readout_full_replace_one_another(data, source, tmp_path):
+    folder = shutil.copytree(data["full"], tmp_path / "data")
+    assert frames_in(prepared("coco", source, folder, short_side=64, overwrite=True)) == frames_in(data["bin"])
+    assert frames_in(prepared("coco", source, folder, readout="full", overwrite=True)) == frames_in(data["full"])
+    assert read_info(folder)["options"]["short_side"] is None
+
+
+def test_blending_stored_quads_sends_both_greens(data, stock_detr):
+    scores = rawdet_hf.evaluate(stock_detr, data=data["bin"], readout="blend", bits=1, **QUICK)
+    assert scores["settings"]["bits_per_frame"] == 4 * 64 * 96

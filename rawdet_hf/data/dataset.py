@@ -18,8 +18,8 @@ from rawdet_hf.data.slicing import cut_tiles
 from rawdet_hf.data.sources.base import spread
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
 from rawdet_hf.data.storage.codec import ReadBytes, checksum
-from rawdet_hf.data.storage.info import DatasetInfo, index_path, shard_path
-from rawdet_hf.data.storage.rows import COLOUR_COLUMNS, Row, decode_frame, read_labels, time_of_day
+from rawdet_hf.data.storage.info import LATER_COLUMNS, DatasetInfo, index_path, shard_path
+from rawdet_hf.data.storage.rows import Row, decode_frame, read_labels, time_of_day
 from rawdet_hf.data.storage.store import Store, open_store
 from rawdet_hf.sensor.frame import RawFrame, holds_every_photosite
 from rawdet_hf.sensor.protocols import get_protocol
@@ -28,8 +28,7 @@ from rawdet_hf.sensor.readouts import Planes, can_give, lacks_readout
 from rawdet_hf.sensor.resizing import crop_frame
 from rawdet_hf.utils.errors import RawDetError, unknown_name
 
-_PIXEL_COLUMNS = ("checksums", "shape", "dtype", "black_level", "white_level", "is_mosaic", "cfa")
-_LATER_COLUMNS = ("fraction_bits", *COLOUR_COLUMNS)  # None in the rows of format 1
+_PIXEL_COLUMNS = ("checksums", "shape", "dtype", "black_level", "white_level", "is_mosaic", "cfa", *LATER_COLUMNS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,9 +78,6 @@ class FrameDataset:
             digest.update(info.config_hashes[self.config].encode())
         else:
             columns = [name for name in rows.column_names if name in _PIXEL_COLUMNS]
-            columns += [
-                name for name in _LATER_COLUMNS if name in rows.column_names and rows[name].null_count < len(rows)
-            ]
             digest.update(msgspec.msgpack.encode(rows.select(columns).to_pydict()))
         digest.update(self._places[:, 1:].tobytes())
         for frame in self.labels:
@@ -121,7 +117,7 @@ class FrameDataset:
     def gives(self, readout: str) -> bool:
         if self.config != "raw" or can_give(self.info.readout, readout):
             return True
-        is_pair_of_format_1 = self.info.format_version == 1 and readout == "skip"  # whose models sampled any data
+        is_pair_of_format_1 = self.info.row_version == 1 and readout == "skip"  # whose models sampled any data
         return is_pair_of_format_1 or all(planes.is_whole for planes in self.stored_planes())
 
     def check_gives(self, readout: str) -> None:
@@ -186,6 +182,8 @@ def open_dataset(
         if not info.tiling:
             raise RawDetError(f"{store.name} holds slices only; leave out --tile, or prepare it from the camera files")
         info = replace(info, tiling=None, is_sliced=False)
+    if config == "srgb" and (photosites := (info.simulation or {}).get("photosites")):  # its pictures were not enlarged
+        info = replace(info, area_ranges=(info.area_ranges[0] / photosites**2, info.area_ranges[1] / photosites**2))
     index = _read_index(store, config, split)
     frames = dict(enumerate(read_labels(index)))
     if labels is not None:

@@ -37,6 +37,16 @@ def averaged(planes: Tensor, batch: RawBatch) -> Tensor:
     return _averaged(_averaged(planes, batch, 0), batch, 1)
 
 
+def with_edges_repeated(pictures: Tensor, batch: RawBatch, multiple: int) -> Tensor:
+    """Each picture's last row and column fill its padding, up to a `multiple`. Black there would bleed into it."""
+    for axis in (0, 1):
+        size, side = batch.image_sizes[:, axis, None], pictures.shape[2 + axis]
+        length = (side + multiple - 1) // multiple * multiple
+        if not (is_free_to_ask(size) and (size == length).all()):
+            pictures = take_lines(pictures, torch.arange(length, device=size.device).minimum(size - 1), axis)
+    return pictures
+
+
 def demosaiced(planes: Tensor, batch: RawBatch, demosaic: Callable[[Tensor], Tensor]) -> Tensor:
     """At the picture's size. `demosaic` takes B×4×h×w planes of an RGGB mosaic, and gives B×C×2h×2w."""
     assert batch.readouts is not None

@@ -165,7 +165,7 @@ class RawDetImageProcessor(PublishableProcessor, BaseImageProcessor):
         picture = fitted_size(size, self.short_side, self.max_long_side)
         if self.srgb:
             return 24 * math.prod(picture)
-        return code_count(planes, picture, self.readout) * code_depth(bits, planes.white_level)
+        return code_count(planes, picture, self.readout, self.demosaic) * code_depth(bits, planes.white_level)
 
     def _blended(self, frame: RawFrame, size: tuple[int, int]) -> RawFrame:
         frame = demosaic(frame) if self.demosaic and frame.is_whole else frame

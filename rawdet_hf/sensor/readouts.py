@@ -98,10 +98,10 @@ def lacks_readout(name: object, stored: str, wanted: str, command: str = "rawdet
     )
 
 
-def code_count(planes: Planes, picture: Sequence[int], readout: str) -> int:
+def code_count(planes: Planes, picture: Sequence[int], readout: str, demosaics: bool) -> int:
     """How many codes leave the sensor when these planes are read out for a picture of that size."""
     if readout == "blend":
-        return 3 * math.prod(picture)
+        return (4 if planes.is_mosaic and not (demosaics and planes.is_whole) else 3) * math.prod(picture)
     return (4 if planes.is_mosaic else 3) * math.prod(
         planes.size if readout == "full" else map(min, planes.size, picture)
     )

@@ -129,8 +129,10 @@ class Recipe(Optimization):
     max_aspect: Positive = option(1.66625, "the long side is at most this many short sides")
     min_scale: Fraction = option(1.0, "each step draws a size from this share of --short-side upwards")
     readout: Readout | None = option(None, f"{READOUT_HELP} (default: the model's or the recipe's, else the data's)")
-    resample: Resample | None = option(None, "how the readout blend resizes counts (default: bilinear)")
-    demosaic: bool | None = option(None, "whether it demosaics them first (default: it does)")
+    resample: Resample | None = option(
+        None, "how the readout blend resizes (its default: bilinear); implies blend, or with nearest skip"
+    )
+    demosaic: bool | None = option(None, "whether it demosaics first; --readout=blend does")
     flip: Share = option(0.0, "the chance of a horizontal flip")
     mosaic: Share = option(0.0, "the chance that four frames are joined into one")
     mixup: Share = option(0.0, "the chance that a second frame is exposed over the first")

@@ -168,3 +168,11 @@ def test_a_frame_of_three_colours_sends_three_codes_a_pixel():
     source, quantizer = batch(replace(frame(scene()), is_mosaic=False)), Quantizer(QuantizerSettings("auto", 2))
     codes = quantizer.photosite_codes(source, quantizer.dither(source))
     assert codes[:, 1].equal(codes[:, 2])
+
+
+@pytest.mark.parametrize("size", [(61, 90), (64, 64)])
+def test_padding_leaves_no_mark_on_a_frames_edges(size):
+    whole = frame(CAMERA * np.linspace(0.1, 0.6, 128))
+    cut = replace(whole, planes=whole.planes[:, : size[0], : size[1]])
+    padded = Quantizer(QuantizerSettings("auto", 8))(batch(cut, whole))[0, :, : size[0], : size[1]]
+    assert (padded - picture(cut, 8)).abs().max() < 0.04

@@ -22,7 +22,7 @@ from rawdet_hf.data.sources.aodraw import AodRawSource
 from rawdet_hf.data.sources.base import Entry, Source, version_of
 from rawdet_hf.data.sources.custom import CocoSource, VocSource
 from rawdet_hf.data.sources.rawdet7 import RawDet7Source
-from rawdet_hf.data.storage.info import readout_of_format_1
+from rawdet_hf.data.storage.info import LATER_COLUMNS, ROW_VERSION
 from rawdet_hf.data.storage.rows import Row, decode_row, frame_columns, label_columns, time_of_day
 from rawdet_hf.sensor.formats.stripping import without_metadata
 from rawdet_hf.sensor.reading import read_picture
@@ -34,7 +34,7 @@ from rawdet_hf.utils.errors import RawDetError
 SOURCES: dict[str, Callable[..., Source]] = {
     "rawdet7": RawDet7Source, "aodraw": AodRawSource, "coco": CocoSource, "voc": VocSource,
 }  # fmt: skip
-ROW_VERSIONS = {"srgb": 2}  # raised when the rows that a config has are no longer good enough
+CONFIG_VERSIONS = {"srgb": 2}  # raised when the rows that a config has are no longer good enough
 
 
 @dataclass
@@ -56,8 +56,10 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
         options: PrepareOptions,
         kept: Mapping[str, StoredQuantizer] | None = None,
         source: Source | None = None,
+        row_version: int = ROW_VERSION,
         **kwargs: Any,
     ) -> None:
+        self.row_version = row_version
         self.configs = tuple(dict.fromkeys(config_name(name) for name in options.configs or ("raw",)))
         protocol, log_range = options.protocol or "calibrated", options.log_range or "sensor"
         self.kept = kept or {}
@@ -88,6 +90,7 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
             "white_balance": List(Value("float64")),
             "colour_matrix": List(Value("float64")),
         }
+        counts = {name: kind for name, kind in counts.items() if self.row_version > 1 or name not in LATER_COLUMNS}
         labels = {
             "image_id": Value("int64"),
             "file_name": Value("string"),
@@ -114,6 +117,8 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
             return stored_sample(entry.held.row("raw"), entry)
         sample, short_side = self.source.read(entry, notes), self.source.short_side
         frame = replace(sample.frame, sensor=sample.labels.sensor, time_of_day=time_of_day(sample.labels.tags))
+        if self.row_version == 1:  # its rows cannot hold them
+            frame = replace(frame, white_balance=None, colour_matrix=None)
         if short_side is not None and short_side < min(frame.planes.shape[1:]):
             size = fitted_size(frame.planes.shape[1:], short_side)
             if self.source.is_demosaiced:  # sampled, as its earlier frames in a folder of format 1 were
@@ -156,13 +161,13 @@ class RawDatasetBuilder(datasets.GeneratorBasedBuilder):
         """Changes with anything that the rows of these entries are made from."""
         source, options = self.source, self.source.options
         settings = (
-            ROW_VERSIONS.get(config, 1), config, self.stored.get(config), source.protocol.name, source.short_side,
+            CONFIG_VERSIONS.get(config, 1), config, self.stored.get(config), source.protocol.name, source.short_side,
             source.class_names, source.is_demosaiced, options.shape, options.cfa, options.black_level,
             options.white_level, source.simulation,
         )  # fmt: skip
         digest = hashlib.sha256(msgspec.json.encode(settings))
-        if source.readout != readout_of_format_1(options.dataset, vars(options)):  # whose shards stay up to date
-            digest.update(f"{source.readout} {options.form or 'downsampled'}".encode())
+        if self.row_version > 1:  # the shards of a folder of format 1 stay up to date
+            digest.update(f"{self.row_version} {source.readout} {options.form or 'downsampled'}".encode())
         for entry in entries:
             files = [entry.raw, entry.picture] if config == "srgb" else [entry.raw]
             digest.update(msgspec.msgpack.encode([label_columns(entry.labels), *map(version_of, files)]))

@@ -46,6 +46,8 @@ def continued(
             options = replace(options, subsets=tuple(dict.fromkeys([*have, *options.subsets])))
     left_out = [name for name in CONTENT_OPTIONS if getattr(options, name) in (None, ())]
     inherited: dict[str, Any] = {name: previous.options.get(name) for name in left_out}
+    if options.readout == "full" or (inherited.get("readout") == "full" and options.short_side not in (None, "full")):
+        inherited |= dict.fromkeys(inherited.keys() & {"readout", "short_side"})  # the one that was typed holds
     options = replace(options, **inherited)
     new_range = options.log_range is not None
     redefined = [

@@ -26,7 +26,15 @@ from rawdet_hf.data.sources.base import NOT_DOWNLOADED, AbsentSource, Entry, Lis
 from rawdet_hf.data.sources.rawdet7 import SUBSET_NAMED
 from rawdet_hf.data.sources.simulated import SimulatedCoco, SimulatedVoc, simulation_record
 from rawdet_hf.data.storage.held import Held, by_fidelity, read_held
-from rawdet_hf.data.storage.info import FORMAT_VERSION, INFO_FILE, SIMULATED, SRGB_NOTE, DatasetInfo, index_path
+from rawdet_hf.data.storage.info import (
+    FORMAT_VERSION,
+    INFO_FILE,
+    ROW_VERSION,
+    SIMULATED,
+    SRGB_NOTE,
+    DatasetInfo,
+    index_path,
+)
 from rawdet_hf.data.storage.shards import build_index
 from rawdet_hf.data.storage.store import UNFINISHED, open_store
 from rawdet_hf.sensor.readouts import code_depth
@@ -98,7 +106,8 @@ def _build(
         held = read_held(folder.path, previous) if previous else Held()
         typed, (options, kept) = options, continued(options, simulation, previous, held)
         source = _source(make_source, options, None if options.overwrite else previous, held, bool(typed.configs))
-        builder = RawDatasetBuilder(options, kept, source, cache_dir=str(folder.waiting / "cache"))
+        row_version = previous.row_version if previous and not options.overwrite else ROW_VERSION
+        builder = RawDatasetBuilder(options, kept, source, row_version, cache_dir=str(folder.waiting / "cache"))
         merger, lasting = None, set[str]()
         if previous and not options.overwrite:
             merger = Merger(builder, previous, held)
@@ -275,6 +284,7 @@ def _publish(
         cameras=_cameras(groups, main),
         source_key=source_key(source.options) if source.listed or not previous else previous.source_key,
         readout=source.readout,
+        row_version=builder.row_version,
         bits_per_frame=_bits_per_frame(indexes, builder.stored),
     )
     folder.publish(info, {shard.path for group in groups for shard in group.written.values()}, indexes)

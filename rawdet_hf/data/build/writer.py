@@ -56,8 +56,7 @@ def plan_groups(builder: RawDatasetBuilder, folder: OutputFolder, held: Held, la
     for group, config in product(groups, builder.configs):
         inputs, own = builder.fingerprint(config, group.entries), held.shards.get(group.name(config))
         for shard in (own, waiting.get(group.name(config))):
-            is_outdated = shard and builder.source.options.overwrite and not shard.receipt.origins  # format 1
-            if shard and shard.is_whole and not is_outdated:
+            if shard and shard.is_whole:
                 is_same = shard.receipt.inputs == inputs and (accepts_failures or not shard.receipt.failures)
                 if is_same or (shard is own and config in lasting and _is_unchanged(shard, config, group.entries)):
                     group.written[config] = shard

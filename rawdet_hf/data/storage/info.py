@@ -11,6 +11,8 @@ from rawdet_hf.utils.errors import RawDetError
 
 FORMAT_VERSION = 2
 INFO_FILE = "rawdet.json"
+ROW_VERSION = 2
+LATER_COLUMNS = ("readout", "fraction_bits", "white_balance", "colour_matrix")  # of `raw`
 SIMULATED = "simulated"
 SCENES_NOTE = "generated-scenes.txt"  # marks a folder that has RAWDet-7's layout and none of its frames
 SRGB_NOTE = "srgb: "  # begins the notes that concern that config alone
@@ -44,6 +46,7 @@ class DatasetInfo:
     source_key: int | None = None  # a checksum of the path that it was prepared from
     readout: Readout = "skip"  # how larger frames were reduced, and what a model takes that has none of its own
     bits_per_frame: dict[str, int] = field(default_factory=dict)  # that left the sensor, on average, by config
+    row_version: int = 1  # 2 has LATER_COLUMNS. A folder keeps its own, since `datasets` wants one set of columns.
 
     @property
     def origin(self) -> str:
@@ -72,7 +75,7 @@ def parse_info(content: bytes, origin: str) -> DatasetInfo:
         raise RawDetError(f"{origin}: {INFO_FILE} is damaged ({error}); prepare into a new folder") from None
     if "readout" in info.options:
         return info
-    readout = readout_of_format_1(info.name, info.options)
+    readout = _readout_of_format_1(info.name, info.options)
     is_default = readout == dataset_readout(info.name, info.protocol)
     return replace(info, readout=readout, options=info.options | {"readout": None if is_default else readout})
 
@@ -82,7 +85,7 @@ def dataset_readout(name: str, protocol: str) -> Readout:
     return "skip" if name == "rawdet7" else "blend" if name == "aodraw" else default_readout(protocol)
 
 
-def readout_of_format_1(name: str, options: Mapping[str, Any]) -> Readout:
+def _readout_of_format_1(name: str, options: Mapping[str, Any]) -> Readout:
     """It sampled whatever it reduced, but for AODRaw's down-sampled form."""
     is_reduced = options.get("short_side") not in (("full", None) if name == "aodraw" else ("full",))
     is_blended = name == "aodraw" and options.get("form") in (None, "downsampled")
@@ -98,6 +101,7 @@ def with_configs(info: DatasetInfo, sources: Mapping[str, DatasetInfo]) -> Datas
         info,
         configs=tuple(sources),
         quantizers={name: source.quantizers[name] for name, source in sources.items() if name in source.quantizers},
+        row_version=sources.get("raw", info).row_version,
         config_hashes={name: source.config_hashes[name] for name, source in sources.items()},
         bits_per_frame={name: bits for name, source in sources.items() if (bits := source.bits_per_frame.get(name))},
         notes=dict(sorted(notes.items())),

@@ -36,8 +36,7 @@ def decode_frame(row: Mapping[str, Any], read: ReadBytes, window: Window | None 
     """`read` gives a stretch of the row's `planes`. `window` is in pixels of the planes."""
     shape, block_sizes = ([int(value) for value in row[name]] for name in ("shape", "block_sizes"))
     layout, size = BlockLayout(shape, str(row["dtype"]), block_sizes), (int(row["height"]), int(row["width"]))
-    # Format 1 lacks these columns. In a folder that has both formats they are None, or NaN in some formats of rows.
-    is_recorded = isinstance(row.get("readout"), str)
+    is_recorded = "readout" in row  # format 1 lacks this column, and the next three
     fraction_bits = int(row["fraction_bits"]) if is_recorded else 0
     balance, matrix = ([float(value) for value in row[name]] if is_recorded else [] for name in COLOUR_COLUMNS)
     was_sampled = row["is_mosaic"] and not holds_every_photosite(shape[1:], size, True)

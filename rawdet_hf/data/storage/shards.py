@@ -220,4 +220,4 @@ def build_index(shards: Iterable[Shard]) -> pa.Table:
             table = table.append_column(name, pa.array(values, pa.int64()))
         table = table.append_column("checksums", pa.array(receipt.block_checksums, pa.list_(pa.uint32())))
         tables.append(table.replace_schema_metadata())
-    return pa.concat_tables(tables, promote_options="default")  # the shards of format 1 have fewer columns
+    return pa.concat_tables(tables)

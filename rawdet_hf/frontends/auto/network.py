@@ -14,7 +14,7 @@ HINTS = 3
 
 
 class Network(nn.Module):
-    """Both parts take values that are centred on mid-grey. They have no norms, so a frame is seen alone."""
+    """Both parts take values that are centred on mid-grey. They have no norms, so frames do not mix."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -46,16 +46,15 @@ class Network(nn.Module):
         return _spread(self.interpolation(planes) + self.edges(planes))
 
     def forward(self, planes: Tensor, hints: Tensor) -> Tensor:
-        """B×4×H×W → B×3×H×W: what to add to red, green and blue."""
-        height, width = planes.shape[2:]
+        """B×4×H×W, in multiples of STRIDE → B×3×H×W: what to add to red, green and blue."""
         # Two columns at least, since a CPU's bf16 gets the gradient of a map of one wrong.
-        padded = functional.pad(planes, (0, -width % STRIDE + STRIDE, 0, -height % STRIDE))
+        padded = functional.pad(planes, (0, STRIDE))
         fine = self.analysis(padded.contiguous(memory_format=torch.channels_last))
         middle = (self.down[0](fine.relu()) + self.hints(hints)[:, :, None, None]).relu_()
         middle = self.before(middle).relu_()
         coarse = self.down[1](middle).relu_()
         middle = self.after(self.up[0](coarse + self.context(coarse)).add_(middle).relu_()).relu_()
-        return _spread(self.synthesis(self.up[1](middle).add_(fine).relu_()))[..., :height, :width]
+        return _spread(self.synthesis(self.up[1](middle).add_(fine).relu_()))[..., :-STRIDE]
 
 
 def _spread(maps: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from torch.nn import functional
 
 from rawdet_hf.frontends.auto.base import Auto
 from rawdet_hf.frontends.auto.exposure import DISPLAY_GAMMA, GRID, auto_gains
-from rawdet_hf.frontends.auto.network import Network
+from rawdet_hf.frontends.auto.network import STRIDE, Network
 from rawdet_hf.frontends.batch import PLANE_KINDS, RawBatch
-from rawdet_hf.frontends.geometry import at_picture_size, demosaiced, either, is_whole_mosaic
+from rawdet_hf.frontends.geometry import at_picture_size, demosaiced, either, is_whole_mosaic, with_edges_repeated
 
 DARKEST = 1e-4  # of linear light; a power below 1 has no finite slope at 0
 SHADOW_SHARE, SHADOW_LEVEL = 0.25, 0.33  # this share of a frame may be darker than that
@@ -37,7 +37,8 @@ class Reconstruction(Auto):
             lambda: demosaiced(centred, batch, self.network.demosaic),
             lambda: at_picture_size(centred, batch),
         )
-        changes = self.network(planes * batch.inside(), _hints(levels, batch))
+        changes = self.network(with_edges_repeated(planes, batch, STRIDE), _hints(levels, batch))
+        changes = changes[..., : planes.shape[2], : planes.shape[3]]
         red, green1, green2, blue = planes.unbind(1)
         return torch.stack([red, green1.lerp(green2, 0.5), blue], 1).add_(changes).add_(0.5)
 

@@ -24,7 +24,7 @@ from rawdet_hf.models.processing import RawDetImageProcessor
 from rawdet_hf.models.runtime import autocast, choose_precision
 from rawdet_hf.sensor.exposures import Exposures
 from rawdet_hf.training.pretraining.crops import fixed_crop, plan_fixed_crops, read_planes
-from rawdet_hf.training.pretraining.exposing import exposed, picture_batch
+from rawdet_hf.training.pretraining.exposing import exposed, picture_batch, readout_record
 from rawdet_hf.training.pretraining.images import NO_CLASS, Picture, PictureSet, open_pictures
 from rawdet_hf.training.pretraining.plots import plot_robustness, robustness_table
 from rawdet_hf.training.pretraining.teachers import TEACHERS, class_indices, load_teacher
@@ -141,7 +141,7 @@ def evaluate_backbone(options: Any) -> dict[str, Any]:
     settings = {"model": str(options.model), "teacher": teacher.config.teacher, "short_side": student.config.image_size}
     metrics["settings"] = settings | {
         "precision": precision,
-        "readout": student.config.readout,
+        **readout_record(student.config, student.quantizer.settings.bits),
         **asdict(student.quantizer.settings),
     }
     show(robustness_table(metrics))

@@ -11,7 +11,7 @@ from rawdet_hf.frontends.batch import PLANE_KINDS, RawBatch
 from rawdet_hf.frontends.geometry import averaged
 from rawdet_hf.sensor.demosaic import interpolate
 from rawdet_hf.sensor.exposures import FULL_SCALE, Exposures
-from rawdet_hf.sensor.readouts import READOUTS
+from rawdet_hf.sensor.readouts import READOUTS, Planes, code_count, code_depth
 from rawdet_hf.sensor.unprocessing import draw_capture, enlarged, unprocess
 
 
@@ -60,3 +60,11 @@ def _whole_frames(planes: Tensor, white_level: float, size: Sequence[int]) -> Ra
 def _for_each(planes: Tensor, values: Sequence[int]) -> Tensor:
     """B×2, filled on the device, since a copy to it would wait."""
     return torch.stack([planes.new_full((len(planes),), value, dtype=torch.long) for value in values], 1)
+
+
+def readout_record(config: Any, bits: int | None) -> dict[str, Any]:
+    """The readout of a backbone's crops, and what leaves the sensor for one."""
+    side, readout = config.image_size, config.readout if config.demosaic else "skip"
+    planes = Planes([side * config.photosites // 2 if config.demosaic else side] * 2, True, True, FULL_SCALE)
+    codes = code_count(planes, (side, side), readout, demosaics=True)
+    return {"readout": readout, "bits_per_frame": codes * code_depth(bits, FULL_SCALE)}

@@ -13,6 +13,7 @@ from rawdet_hf.training.outputs import finish_run, pushing
 from rawdet_hf.training.pretraining.batches import PictureBatches
 from rawdet_hf.training.pretraining.distillation import Distillation, new_student
 from rawdet_hf.training.pretraining.evaluate import measure_robustness, with_before
+from rawdet_hf.training.pretraining.exposing import readout_record
 from rawdet_hf.training.pretraining.images import open_pictures
 from rawdet_hf.training.pretraining.options import PretrainOptions, PretrainRecipe
 from rawdet_hf.training.pretraining.plots import plot_robustness, robustness_table
@@ -75,7 +76,8 @@ def _pretrain(options: PretrainOptions, accelerator: Accelerator) -> dict[str, A
         if accelerator.is_main_process:
             run.write_model(student, _processor(options))
     metrics = with_before(measure(accelerator), before)
-    metrics["settings"] = {"short_side": options.short_side, **scored}
+    metrics["settings"] = {"short_side": options.short_side, **readout_record(student.config, options.bits), **scored}
+    run.bits_per_frame = metrics["settings"]["bits_per_frame"]
     if accelerator.is_main_process:
         plot_robustness(metrics["robustness"], run.path / "robustness.png")
     run.settings["teacher"] = teacher.config.teacher
