@@ -50,7 +50,7 @@ def time_commands(chosen, recipe, device, short_side, batch, file, steps, work):
         print_row(name, f"{short - lengths[0] * seconds:.1f}", f"{1000 * seconds / each:.1f}", *ratios, f"{peak:.1f}")
 
     def prepare(number):
-        return *RAWDET, "prepare", "coco", sources[number], "--out", work / f"data-{number}"
+        return *RAWDET, "prepare", "coco", sources[number], "--readout=skip", "--out", work / f"data-{number}"
 
     def train(number):
         weights = "--backbone-weights", "random", "--config", "freeze_batch_norm=true", "--learning-rate", STILL

@@ -32,6 +32,7 @@ from scripts.reconstruction.sensors import draw_example
 DEPTHS = (1, 2, 2, 2, 2, 3, 4, 4, 4, 4, 4, 6, 8, None)
 CRITIC = "resnet18.a1_in1k"
 MAP_WEIGHT = 0.2
+STRENGTH = 0.75  # of the correction that is kept; a detector finds more in a trace of noise than in a smoothed picture
 CROP, BATCH = 64, 8
 
 
@@ -120,6 +121,7 @@ def main(arguments: list[str] | None = None) -> None:
         if steps:
             train(network, pictures, steps, rate, Critic(pretrained=True) if has_critic else None)
             weights = {name: weight.contiguous() for name, weight in network.state_dict().items()}
+            weights |= {name: STRENGTH * weight for name, weight in weights.items() if name.startswith("synthesis.")}
             save_file(weights, options.out, {"photos": "\n".join(credits)})
 
 

@@ -29,8 +29,8 @@ def log_uniform(low: float, high: float, count: int) -> Tensor:
 
 def draw_example(pictures: list[np.ndarray], count: int, side: int, random: np.random.Generator) -> Example:
     kind = random.choice(list(KINDS), p=list(KINDS.values()))
-    # A mosaic is mostly about as large as the picture, and at most twice as large.
-    scale = {"mosaic": np.clip(random.lognormal(0.05, 0.3), 0.55, 2), "enlarged": random.uniform(0.5, 0.95)}
+    # A mosaic is mostly about as large as the picture, and is demosaiced up to 1.7 times its size.
+    scale = {"mosaic": np.clip(random.lognormal(0.05, 0.3), 0.55, 1.65), "enlarged": random.uniform(0.5, 0.95)}
     lines = 2 * round(side * scale.get(kind, 1) / 2)
     light, colour = _light(_crops(pictures, count, max(lines, side), random))
     clean, light = _resized(light.clamp(max=1) ** DISPLAY_GAMMA, side), _resized(light, lines)

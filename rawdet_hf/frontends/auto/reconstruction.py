@@ -12,6 +12,7 @@ from rawdet_hf.frontends.geometry import at_picture_size, demosaiced, either, is
 
 DARKEST = 1e-4  # of linear light; a power below 1 has no finite slope at 0
 SHADOW_SHARE, SHADOW_LEVEL = 0.25, 0.33  # this share of a frame may be darker than that
+SMALL_SHARE = 0.85  # with more quads for each pixel, demosaicing makes detail that resizing drops, at twice the cost
 MAX_LIFT, MAX_NOISE = 1.5, 0.055  # shadows are lifted only until their noise is this strong
 
 
@@ -33,7 +34,7 @@ class Reconstruction(Auto):
     def _cleaned(self, centred: Tensor, levels: int | None, batch: RawBatch) -> Tensor:
         """The camera's colours under the curve. The convolutions alone follow the caller's autocast."""
         planes = either(
-            is_whole_mosaic(batch),
+            _is_small(batch),
             lambda: demosaiced(centred, batch, self.network.demosaic),
             lambda: at_picture_size(centred, batch),
         )
@@ -65,6 +66,12 @@ class Reconstruction(Auto):
         return torch.stack([red, green, green, blue]).where(has_one_green, self.pattern)
 
 
+def _is_small(batch: RawBatch) -> Tensor:
+    """B: the frame is demosaiced."""
+    sizes = batch.image_sizes if batch.sensor_sizes is None else batch.sensor_sizes
+    return is_whole_mosaic(batch) & (sizes[:, 0] < SMALL_SHARE * batch.image_sizes[:, 0])
+
+
 def _centred(planes: Tensor, levels: int | None) -> Tensor:
     return (planes * (1 / levels)).add_(0.5 / levels - 0.5) if levels else planes - 0.5
 
@@ -84,7 +91,7 @@ def _shadow_lift(samples: Tensor) -> Tensor:
 
 def _hints(levels: int | None, batch: RawBatch) -> Tensor:
     """B×3, all constants of the readout: a code's step, whether it was demosaiced, and how it was resized."""
-    is_mosaic = is_whole_mosaic(batch).float()
+    is_mosaic = _is_small(batch).float()
     sizes = batch.image_sizes if batch.sensor_sizes is None else batch.sensor_sizes
     ratio = sizes[:, 0] / batch.image_sizes[:, 0]
     step = (4 / levels if levels else 0) / ratio.clamp(min=1)  # averaged codes have finer steps
