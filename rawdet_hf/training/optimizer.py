@@ -36,8 +36,7 @@ def build_optimizer(model: nn.Module, options: Optimization) -> torch.optim.Opti
         is_norm = id(weight) in in_norms or "position_bias_table" in name
         exempt = {"nothing": False, "norms": is_norm, "vectors": is_norm or weight.ndim <= 1}[options.no_decay]
         if name.startswith("quantizer.reconstruction.network."):
-            scale = next((scale for key, scale in options.rate_scales.items() if key in name), 1.0)
-            members[scale * min(options.learning_rate, RECONSTRUCTION_RATE), 0.0].append(weight)
+            members[_rate_scale(name, options) * min(options.learning_rate, RECONSTRUCTION_RATE), 0.0].append(weight)
         elif name.startswith("quantizer."):
             members[options.gamma_learning_rate or options.learning_rate * quantizer_share, 0.0].append(weight)
         elif name.startswith("isp."):
@@ -69,8 +68,12 @@ def rate_share(step: int, steps: int, options: Optimization) -> float:
     return share
 
 
+def _rate_scale(name: str, options: Optimization) -> float:
+    return next((scale for key, scale in options.rate_scales.items() if key in name), 1.0)
+
+
 def _peak_rate(model: nn.Module, name: str, options: Optimization) -> float:
-    rate = options.learning_rate * next((scale for key, scale in options.rate_scales.items() if key in name), 1.0)
+    rate = options.learning_rate * _rate_scale(name, options)
     backbone = getattr(model, "backbone", None)
     if backbone is None or options.layer_decay == 1:
         return rate

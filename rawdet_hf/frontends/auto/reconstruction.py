@@ -33,12 +33,15 @@ class Reconstruction(Auto):
 
     def _cleaned(self, centred: Tensor, levels: int | None, batch: RawBatch) -> Tensor:
         """The camera's colours under the curve. The convolutions alone follow the caller's autocast."""
+        sizes = batch.image_sizes if batch.sensor_sizes is None else batch.sensor_sizes
+        is_small = is_whole_mosaic(batch) & (sizes[:, 0] < SMALL_SHARE * batch.image_sizes[:, 0])
+        hints = _hints(levels, is_small.float(), sizes[:, 0] / batch.image_sizes[:, 0])
         planes = either(
-            _is_small(batch),
+            is_small,
             lambda: demosaiced(centred, batch, self.network.demosaic),
             lambda: at_picture_size(centred, batch),
         )
-        changes = self.network(with_edges_repeated(planes, batch, STRIDE), _hints(levels, batch))
+        changes = self.network(with_edges_repeated(planes, batch, STRIDE), hints)
         changes = changes[..., : planes.shape[2], : planes.shape[3]]
         red, green1, green2, blue = planes.unbind(1)
         return torch.stack([red, green1.lerp(green2, 0.5), blue], 1).add_(changes).add_(0.5)
@@ -66,12 +69,6 @@ class Reconstruction(Auto):
         return torch.stack([red, green, green, blue]).where(has_one_green, self.pattern)
 
 
-def _is_small(batch: RawBatch) -> Tensor:
-    """B: the frame is demosaiced."""
-    sizes = batch.image_sizes if batch.sensor_sizes is None else batch.sensor_sizes
-    return is_whole_mosaic(batch) & (sizes[:, 0] < SMALL_SHARE * batch.image_sizes[:, 0])
-
-
 def _centred(planes: Tensor, levels: int | None) -> Tensor:
     return (planes * (1 / levels)).add_(0.5 / levels - 0.5) if levels else planes - 0.5
 
@@ -89,10 +86,7 @@ def _shadow_lift(samples: Tensor) -> Tensor:
     return wanted.minimum(MAX_NOISE / noise - 1).clamp(0.0, MAX_LIFT)[:, None, None, None]
 
 
-def _hints(levels: int | None, batch: RawBatch) -> Tensor:
+def _hints(levels: int | None, is_mosaic: Tensor, ratio: Tensor) -> Tensor:
     """B×3, all constants of the readout: a code's step, whether it was demosaiced, and how it was resized."""
-    is_mosaic = _is_small(batch).float()
-    sizes = batch.image_sizes if batch.sensor_sizes is None else batch.sensor_sizes
-    ratio = sizes[:, 0] / batch.image_sizes[:, 0]
     step = (4 / levels if levels else 0) / ratio.clamp(min=1)  # averaged codes have finer steps
     return torch.stack([step, is_mosaic, (ratio.clamp(max=1) * (1 + is_mosaic)).log().clamp(min=-1)], 1)
