@@ -12,7 +12,7 @@ import yaml
 from datasets import load_dataset
 from PIL import Image
 from support.downloads import coco, frames_in, prepared, read_info, write_camera_file, write_json, write_picture
-from support.training import arguments, weights
+from support.training import arguments, launch_two, weights
 from transformers import AutoConfig, AutoModel
 
 import rawdet_hf
@@ -208,3 +208,9 @@ def test_a_size_and_the_readout_full_replace_one_another(data, source, tmp_path)
 def test_blending_stored_quads_sends_both_greens(data, stock_detr):
     scores = rawdet_hf.evaluate(stock_detr, data=data["bin"], readout="blend", bits=1, **QUICK)
     assert scores["settings"]["bits_per_frame"] == 4 * 64 * 96
+
+
+@pytest.mark.slow
+def test_two_processes_train_auto_on_frames_that_need_no_demosaicing(data, tmp_path):
+    launch_two("-m", "rawdet_hf", *arguments(data["bin"], tmp_path, "--curve", "auto", "--batch-size", 2, steps=3))
+    assert "quantizer.reconstruction.network.interpolation.weight" in weights(tmp_path)

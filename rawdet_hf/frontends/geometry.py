@@ -22,9 +22,14 @@ def is_whole_mosaic(batch: RawBatch) -> Tensor:
 
 def either(choice: Tensor, chosen: Callable[[], Tensor], other: Callable[[], Tensor]) -> Tensor:
     """For each frame, one of two B×C×H×W results."""
-    if is_free_to_ask(choice) and (choice == choice[0]).all():
+    # Processes that train together wait for a gradient of every weight, also of a branch that no frame takes.
+    if is_free_to_ask(choice) and not (torch.is_grad_enabled() and _is_distributed()) and (choice == choice[0]).all():
         return chosen() if choice[0] else other()
     return chosen().where(choice[:, None, None, None], other())
+
+
+def _is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def at_picture_size(planes: Tensor, batch: RawBatch) -> Tensor:
